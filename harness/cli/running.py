@@ -1,0 +1,53 @@
+"""Commands that run kernels."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from . import options
+
+
+@click.command()
+@options.selection
+@click.option("--baseline", type=options.FILE, help="Known failures, and the devices and skips to expect.")
+@options.timeout()
+@click.option("--resume", is_flag=True, help="Finish the run in --out, or else the latest one.")
+@click.option("--exhaustive", is_flag=True, help="Sweep every input of the casts that -k chooses.")
+@options.jobs
+@options.machine
+@options.output
+def run(
+    baseline: Path | None,
+    timeout: float,
+    resume: bool,
+    jobs: int | None,
+    out: Path | None,
+    overwrite: bool,
+    **given: Any,
+) -> None:
+    """Check every selected case on every device, and report."""
+    from opconform.reports.baseline import Baseline, parse_baseline
+    from opconform.suites.files import read_text
+
+    from .. import memory, run_folder
+    from ..campaign import rules_in_reach
+    from ..runner import run_locally
+    from .request import Request
+
+    out, jobs = out or run_folder.default_folder("run", resume), jobs or memory.default_jobs()
+    run_folder.refuse_to_overwrite(out, overwrite or resume)
+    rules = parse_baseline(read_text(baseline), str(baseline)) if baseline else []
+    request = Request(given, jobs)
+    campaign = request.campaign("run", request.devices())
+    campaign.baseline = rules_in_reach(rules, request.selectors)
+
+    def execute(pending: Any, folder: run_folder.RunFolder, emit: Any) -> None:
+        work = {found.spec: pending[found.name] for found in campaign.devices}
+        run_locally(work, jobs, timeout, Baseline(rules), emit, folder.mark_running)
+
+    sys.exit(campaign.conduct(out, resume, execute))
+
+
+COMMANDS = (run,)

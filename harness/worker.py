@@ -1,0 +1,163 @@
+"""A process of its own for each device, so that a crash or a hang costs one call."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
+
+from opconform.impl.registry import Settings
+from opconform.reports.text import printable
+
+from .check import Context
+from .memory import is_out_of_memory
+
+P = ParamSpec("P")
+T = TypeVar("T")
+START_TIMEOUT = 300.0  # a cold start compiles, perhaps on a slow board
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """All that a worker needs to open its device."""
+
+    device: str = ""  # none: the worker only looks around
+    driver: str = ""  # the OpenCL library to load
+    plugins: tuple[str, ...] = ()
+    settings: Settings = Settings()  # noqa: RUF009
+    seed: int = 0
+    max_memory: int = 0
+    shares_cores: bool = True  # so idle threads must sleep, not spin
+
+
+@dataclass
+class WorkerDied(Exception):
+    status: Literal["crash", "timeout", "error"]
+    kind: str
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Worker:
+    """Starts on first use, and again after it has died. It is never forked: drivers hold threads."""
+
+    def __init__(self, spec: WorkerSpec, start_timeout: float = START_TIMEOUT) -> None:
+        self.spec, self._start_timeout = spec, start_timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._closed = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        """Raises `Unavailable`, `BadInput` or `WorkerDied` if the device does not open."""
+        if self._process:
+            return
+        threads = str(self.spec.settings.threads)
+        environment = {"OMP_WAIT_POLICY": "passive"} if self.spec.shares_cores else {}
+        environment |= {"POCL_MAX_PTHREAD_COUNT": threads, "PYOPENCL_NO_CACHE": "1"} | dict(os.environ)
+        environment |= {"NUMBA_NUM_THREADS": threads, "PYTHONFAULTHANDLER": "1"}
+        # A reference's BLAS threads would spin on, and take cores from the kernel that is timed next.
+        environment |= {"OPENBLAS_NUM_THREADS": threads if self.spec.device == "numpy" else "1"}
+        ours, theirs = socket.socketpair()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        with theirs:
+            self._process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "opconform.harness.serve",
+                    str(theirs.fileno()),
+                    str(os.getpid()),
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,
+            )
+        self._connection = Connection(ours.detach())
+        try:
+            self._exchange(self.spec, self._start_timeout)
+        except BaseException:
+            self.stop()
+            raise
+
+    def call(
+        self,
+        timeout: float,
+        function: Callable[Concatenate[Context, P], T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """`function(context, ...)` in the worker. What it raises is raised here."""
+        self.start()
+        answer: T = self._exchange((function, args, kwargs), timeout)
+        return answer
+
+    def _exchange(self, request: object, timeout: float) -> Any:
+        self._output_mark = os.fstat(self._output.fileno()).st_size
+        try:
+            if self._closed.is_set():
+                raise EOFError
+            self._connection.send(request)
+            if not self._connection.poll(timeout):
+                self.stop()
+                raise WorkerDied("timeout", "timeout", f"no answer within {timeout:g} s")
+            succeeded, answer = self._connection.recv()
+        except (EOFError, OSError):
+            raise self._post_mortem() from None
+        if not succeeded:
+            raise answer
+        return answer
+
+    def _post_mortem(self) -> WorkerDied:
+        assert self._process
+        code = 0
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            code = self._process.wait(5)
+        self._output.seek(max(self._output_mark, os.fstat(self._output.fileno()).st_size - 16384))
+        said, _, traceback = self._output.read().decode(errors="replace").partition("Fatal Python error")
+        self.stop()
+        if code == -signal.SIGKILL or is_out_of_memory(said):
+            return WorkerDied(
+                "error", "memory", "the worker was killed or ran out of memory; lower --jobs or --max-memory"
+            )
+        cause = signal.Signals(-code).name if -code in signal.valid_signals() else f"exit status {code}"
+        places = [line.strip() for line in traceback.splitlines() if line.lstrip().startswith("File")]
+        words = [f"the worker died of {cause}", *said.strip().splitlines()[-3:], *places[:1]]
+        return WorkerDied("crash", cause.replace(" ", "-"), printable("; ".join(words)))
+
+    def abort(self) -> None:
+        """From any thread: ends the call in flight, and every later one."""
+        self._closed.set()
+        self._kill()
+
+    def _kill(self) -> None:
+        if process := self._process:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    def stop(self) -> None:
+        if process := self._process:
+            self._kill()
+            self._process = None
+            # A process stuck in a driver may outlast even SIGKILL.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            self._connection.close()
+            self._output.close()

@@ -1,0 +1,130 @@
+"""What every device offers: raw buffers, and kernels that validate, configure and run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opconform.reference import Conventions, Problem
+from opconform.reference.dtypes import STORAGE, Array
+from opconform.reference.errors import require
+from opconform.reference.operator import validate
+from opconform.reference.operators import find
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What a kernel asks of its buffers."""
+
+    alignment: int = 1  # bytes, of each tensor's first element
+    row_alignment: int = 1  # bytes, of each row
+    border: int = 0  # elements after each row, which it may read and, in outputs, overwrite
+    overread: int = 0  # bytes past the end of a tensor that it may read
+
+    def __post_init__(self) -> None:
+        if any(n < 1 or n > 4096 or n & (n - 1) for n in (self.alignment, self.row_alignment)):
+            raise ValueError("an alignment must be a power of two, at most 4096")
+        if not (0 <= self.border <= 4096 and 0 <= self.overread <= 1 << 20):
+            raise ValueError("border must be within 0 .. 4096 elements, and overread within 0 .. 2^20 bytes")
+
+
+class Buffer(ABC):
+    """Bytes on a device. Kernels see them from the origin on; what lies before it is a guard."""
+
+    size: int  # from the origin on
+
+    @abstractmethod
+    def read(self) -> Array:
+        """All the bytes, those before the origin too."""
+
+
+class Launch(NamedTuple):
+    """A kernel on particular buffers.
+
+    `run` returns the kernel's seconds, and can be repeated. `finish` brings the results to the
+    buffers, or raises `Rejected`; it is never timed.
+    """
+
+    run: Callable[[], float]
+    finish: Callable[[], None] = lambda: None
+
+
+class Probe(NamedTuple):
+    """A minimal kernel that moves `amount` bytes, or does so many operations, to find a ceiling."""
+
+    ceiling: str  # read, write, copy, cached (a copy within the cache), flops or latency
+    amount: int
+    run: Callable[[], float]
+
+
+class Kernel(ABC):
+    """A configured operator. Call it with numpy arrays by name, or `run` it on device buffers."""
+
+    variant = ""  # names the tuning in use, if any
+
+    def __init__(self, device: "Device", problem: Problem) -> None:
+        self._device, self._problem = device, problem
+
+    @abstractmethod
+    def bind(self, buffers: Mapping[str, Any], **options: Any) -> Launch: ...
+
+    def run(self, buffers: Mapping[str, Buffer], **options: Any) -> float:
+        """Launch once, wait, and return the kernel's seconds."""
+        launch = self.bind(buffers, **options)
+        seconds = launch.run()
+        launch.finish()
+        return seconds
+
+    def __call__(self, **arguments: Any) -> dict[str, Array]:
+        buffers = {}
+        for name, tensor in self._problem.tensors.items():
+            image = np.zeros(tensor.span, "u1")
+            if name in self._problem.inputs:
+                require(name in arguments, f"{name} is missing")
+                values = np.asarray(arguments.pop(name))
+                require(values.shape == tensor.shape, f"{name} must have shape {list(tensor.shape)}")
+                storage = STORAGE[tensor.dtype]
+                require(np.can_cast(values.dtype, storage), f"{name} must be {storage}, not {values.dtype}")
+                tensor.view(image)[...] = values
+            buffers[name] = self._device.allocate(image)
+        self.run(buffers, **arguments)
+        return {name: tensor.view(buffers[name].read()) for name, tensor in self._problem.outputs.items()}
+
+
+class Device(ABC):
+    name: str
+    description: str
+    details: dict[str, str]  # versions and the like; a run cannot be resumed once they change
+    guard_bytes = 256  # wider than any vector; also a legal origin for a buffer
+    fences = False  # whether a read past the end of a fenced buffer is caught
+    on_host = False  # whether it runs on the host's cores, and so has the ceilings of `cpu`
+
+    @abstractmethod
+    def operators(self) -> Collection[str]: ...
+
+    @abstractmethod
+    def allocate(self, image: Array, origin: int = 0, fenced: bool = False) -> Buffer:
+        """A copy of the bytes in `image`, whose origin is aligned unless it is fenced."""
+
+    @abstractmethod
+    def configure(self, problem: Problem) -> Kernel:
+        """Compile and plan. Raises what `validate` does, and `Unsupported`."""
+
+    def validate(self, problem: Problem) -> None:
+        """Raise `Invalid`, naming the rule, if the descriptions break one."""
+        validate(find(problem.op), problem)
+
+    def conventions(self, op: str) -> Conventions:
+        return Conventions()
+
+    def needs(self, problem: Problem) -> Needs:
+        return Needs()
+
+    def probes(self) -> list[Probe]:
+        return []
+
+    def complaints(self) -> str:
+        """What a checking driver has reported since the last call."""
+        return ""

@@ -1,0 +1,70 @@
+"""Buffers and timing for devices that run in the host's memory."""
+
+import ctypes
+import mmap
+import platform
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from opconform.reference.dtypes import Array
+
+from .device import Buffer, Device
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_NO_ACCESS = 0
+
+
+def aligned_bytes(size: int, origin: int = 0) -> Array:
+    """Uninitialised memory whose byte `origin` starts a page."""
+    spare = np.empty(size + mmap.PAGESIZE, "u1")
+    start = -(spare.ctypes.data + origin) % mmap.PAGESIZE
+    return spare[start : start + size]
+
+
+def fenced_bytes(size: int) -> Array:
+    """Memory that ends where a protected page begins."""
+    usable = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, usable + mmap.PAGESIZE, mmap.MAP_PRIVATE), "u1")
+    if _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + usable), mmap.PAGESIZE, _NO_ACCESS):
+        raise MemoryError("cannot protect a page")
+    return pages[usable - size : usable]
+
+
+class HostBuffer(Buffer):
+    def __init__(self, whole: Array, origin: int) -> None:
+        self._whole = whole
+        self.bytes = whole[origin:]
+        self.size = self.bytes.size
+        self.address: int = whole.ctypes.data + origin
+
+    def read(self) -> Array:
+        return self._whole
+
+
+class HostDevice(Device):
+    fences = True
+    on_host = True
+
+    def allocate(self, image: Array, origin: int = 0, fenced: bool = False) -> HostBuffer:
+        whole = fenced_bytes(image.size) if fenced else aligned_bytes(image.size, origin)
+        whole[:] = image
+        return HostBuffer(whole, origin)
+
+
+def timed(call: Callable[[], object]) -> Callable[[], float]:
+    def run() -> float:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    return run
+
+
+def processor_name() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(models, platform.machine())

@@ -1,0 +1,79 @@
+"""What is true of an OpenCL device whoever wrote the kernels: its identity, buffers and ceilings."""
+
+import os
+import tempfile
+
+import numpy as np
+import pyopencl as cl
+
+from opconform.reference import Conventions
+from opconform.reference.dtypes import Array
+from opconform.reference.errors import unknown
+
+from ..device import Device, Probe
+from ..errors import Unavailable
+from .runtime import Call, DeviceBuffer, Runtime, visible_devices
+from .source import KERNELS
+
+
+class OpenCLBase(Device):
+    def __init__(self, name: str, options: str) -> None:
+        # Oclgrind's findings would otherwise go to stderr, and leave the exit status alone.
+        self._log = tempfile.NamedTemporaryFile("r", prefix="opconform-")  # noqa: SIM115
+        os.environ["OCLGRIND_LOG"], os.environ["OCLGRIND_MAX_ERRORS"] = self._log.name, str(2**31 - 1)
+        devices = visible_devices()
+        self.name = next(iter(devices), name) if name == "opencl" else name
+        if self.name not in devices:
+            raise Unavailable(unknown("OpenCL device", name, devices))
+        device = devices[self.name]
+        self.runtime, self.options = Runtime(device), options
+        self.is_gpu = bool(device.type & cl.device_type.GPU)
+        self.compute_units: int = device.max_compute_units
+        self.fences = device.platform.name == "Oclgrind"
+        self.guard_bytes = max(self.guard_bytes, device.mem_base_addr_align // 8)
+        self.description = f"{device.name.strip()}, {device.platform.name}"
+        self.details = {
+            "driver": device.driver_version,
+            "platform": " ".join(device.platform.version.split()),
+            "compute units": str(self.compute_units),
+            "pyopencl": cl.VERSION_TEXT,
+            "timer": "device events" if self.runtime.events_tell_time else "wall clock",
+        } | ({"build options": options} if options else {})
+        keeps_subnormals = device.single_fp_config & cl.device_fp_config.DENORM
+        self._conventions = Conventions(flush_subnormals=not keeps_subnormals, division_ulps=2.5, sqrt_ulps=3)
+
+    def allocate(self, image: Array, origin: int = 0, fenced: bool = False) -> DeviceBuffer:
+        return self.runtime.allocate(image, origin)
+
+    def conventions(self, op: str) -> Conventions:
+        return self._conventions
+
+    def complaints(self) -> str:
+        return self._log.read().strip() if self.fences else ""
+
+    def probes(self) -> list[Probe]:
+        device, source = self.runtime.device, (KERNELS / "probes.cl").read_text()
+        size = 1 << (
+            min((1 << 30) if self.is_gpu else (1 << 28), device.max_mem_alloc_size // 4).bit_length() - 1
+        )
+        size = min(size, 1 << 18) if self.fences else size  # a simulator would take hours
+        buffers = {name: self.allocate(np.zeros(size, "u1")) for name in ("output", "source")}
+
+        def call(entry: str, items: int, count: int) -> Call:
+            walk = (count, 1, items) if self.is_gpu else (count, count, 1)
+            arguments = (*buffers, *(np.uint32(value).tobytes() for value in walk))
+            limit = self.runtime.group_limit(self.runtime.kernel(source, "", f"probe_{entry}"))
+            group = min(256 if self.is_gpu else 8, 1 << (limit.bit_length() - 1), items)
+            return Call(source, "", f"probe_{entry}", arguments, (items,), (group,))
+
+        counts, cached = ((1, 4, 16), 8 << 20) if self.is_gpu else ((256,), 1 << 20)
+        cached, items = min(cached, size), size // (4096 if self.is_gpu else 65536)
+        calls = [
+            ("latency", 1, call("copy", 1, 1)),
+            ("flops", items * 1024 * 128, call("flops", items, 1024)),
+        ]
+        calls.append(("cached", 2 * cached, call("copy", cached // 16 // counts[0], counts[0])))
+        for count in counts:
+            for entry, amount in (("read", size), ("write", size), ("copy", 2 * size)):
+                calls.append((entry, amount, call(entry, size // 16 // count, count)))
+        return [Probe(ceiling, amount, self.runtime.link([one], buffers)) for ceiling, amount, one in calls]

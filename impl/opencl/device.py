@@ -1,0 +1,94 @@
+"""The built-in kernels on an OpenCL device."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from msgspec import structs
+
+from opconform.reference import Problem
+
+from ..lowering import LOWERINGS
+from ..lowering.kernel import LoweredKernel
+from ..lowering.loop import Loop
+from ..lowering.view import ITEMSIZE
+from ..sources import source_hash
+from . import tuning
+from .base import OpenCLBase
+from .plan import make_plan
+from .runtime import Call, DeviceBuffer
+from .source import Variant, render
+from .tuning import Choice
+
+GPU_ELEMENTS_PER_UNIT = 4096  # in flight, to cover the latency of memory
+CPU_ELEMENTS_PER_UNIT = 256
+
+
+class OpenCLKernel(LoweredKernel[Call]):
+    _device: "OpenCLDevice"
+
+    def __init__(self, device: "OpenCLDevice", problem: Problem) -> None:
+        self.variants: list[Variant] = []
+        per_unit = GPU_ELEMENTS_PER_UNIT if device.is_gpu else CPU_ELEMENTS_PER_UNIT
+        super().__init__(device, problem, device.compute_units * per_unit)
+        tuned = (v for v in dict.fromkeys(self.variants) if v.name in device.choices)
+        self.variant = " ".join(f"{v.name}:group={v.group},width={v.width},batch={v.batch}" for v in tuned)
+
+    def _compile(self, loop: Loop) -> Call:
+        device = self._device
+        variant = device.variant_for(loop)
+        self.variants.append(variant)
+        plan = make_plan(loop, variant, device.compute_units)
+        arguments = (*(view.buffer for view in loop.step.views), plan.packed)
+        sizes = (plan.global_size,), (plan.local_size,)
+        return Call(device.render(variant), device.options, variant.primitive, arguments, *sizes)
+
+    def _link(self, steps: list[Call], buffers: dict[str, Any]) -> Callable[[], float]:
+        return self._device.runtime.link(steps, buffers)
+
+    def _scratch(self, size: int) -> DeviceBuffer:
+        return self._device.runtime.allocate(size)
+
+
+class OpenCLDevice(OpenCLBase):
+    def __init__(self, name: str, options: str = "", tuning_file: str | None = None) -> None:
+        super().__init__(name, options)
+        self.details["kernels"] = source_hash("opencl", "lowering")
+        self.tuning_key = " | ".join(
+            (self.description, self.details["driver"], options, self.details["kernels"])
+        )
+        self.choices = tuning.load(tuning.tuning_path(tuning_file), self.tuning_key)
+        self.render: Callable[[Variant], str] = render
+
+    def operators(self) -> Collection[str]:
+        return LOWERINGS.keys()
+
+    def configure(self, problem: Problem) -> OpenCLKernel:
+        return OpenCLKernel(self, problem)
+
+    def _default_choice(self, loop: Loop) -> Choice:
+        if not self.is_gpu:
+            return Choice(group=64 if loop.step.primitive == "matmul" else 16, width=8, batch=1)
+        widest = max(
+            ITEMSIZE[dtype] for dtype in loop.dtypes[1:2] + loop.dtypes[: loop.step.primitive != "rows"]
+        )
+        return Choice(group=256, width=4 if widest >= 4 else 8, batch=4)
+
+    def variant_for(self, loop: Loop) -> Variant:
+        """Built, and with a work-group that both the device and this very kernel allow."""
+        step = loop.step
+        variant = Variant(
+            step.primitive,
+            step.formula,
+            loop.dtypes,
+            self.is_gpu,
+            *structs.astuple(self._default_choice(loop)),
+        )
+        if choice := self.choices.get(variant.name):
+            variant = variant._replace(**structs.asdict(choice))
+        while True:
+            limit = self.runtime.group_limit(
+                self.runtime.kernel(self.render(variant), self.options, step.primitive)
+            )
+            if variant.group <= limit:
+                return variant
+            variant = variant._replace(group=1 << (limit.bit_length() - 1))

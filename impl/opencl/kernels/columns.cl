@@ -1,0 +1,53 @@
+{# Each work-item reduces whole columns. With several slots it crosses them a few rows at a time, as caches like. #}
+{% import "common.cl" as c with context %}
+{% import "reducer.cl" as r with context %}
+{% macro extra(n) -%}
+{% if not r.extra -%}
+0
+{%- elif n -%}
+(p.stride[0][2] ? load2_{{ n }}(x2 + x * 4) : load2_(x2))
+{%- else -%}
+load2_(x2 + x * p.stride[0][2])
+{%- endif %}
+{%- endmacro %}
+{% macro term(n, level) -%}
+term{{ n }}(x1 + ({{ level }}) * p.depth_stride[1] + x * {{ operands[1].size }}, {{ extra(n) }}, (uint)({{ level }}), {{ r.ints() }})
+{%- endmacro %}
+{{ c.plan() }}
+{% for n in ("", lanes) %}
+{{ r.parts(n, true) }}
+{% if r.extra %}
+{{ c.loader(2, n) }}
+{% endif %}
+{% endfor %}
+{{ c.signature() }} {
+    if (get_global_id(0) >= p.items) return;
+{{ c.locate() }}
+{% for share, n in (("body", lanes), ("tail", "")) %}
+{% set result = "x0 + x * %d" % operands[0].size %}
+    {
+{{ c.span(share) }}
+{% if n and slots > 1 %}
+{% set each_slot = "for (long x = first, slot = 0; x < last; x += step, slot++)" %}
+        {{ r.total }}{{ n }} totals[{{ slots }}];
+        {{ each_slot }} totals[slot] = {{ r.identity }};
+        long level = 0;
+        for (; level + 3 < p.depth; level += 4)
+            {{ each_slot }} {
+                _Pragma("unroll") for (int k = 0; k < 4; k++)
+                    totals[slot] = combine{{ n }}(totals[slot], {{ term(n, "level + k") }});
+            }
+        for (; level < p.depth; level++)
+            {{ each_slot }} totals[slot] = combine{{ n }}(totals[slot], {{ term(n, "level") }});
+        {{ each_slot }} {{ r.finish(n, result, "totals[slot]") }}
+{% else %}
+        for (long x = first; x < last; x += step) {
+            {{ r.total }}{{ n }} total = {{ r.identity }};
+            _Pragma("unroll {{ 2 * batch }}") for (long level = 0; level < p.depth; level++)
+                total = combine{{ n }}(total, {{ term(n, "level") }});
+            {{ r.finish(n, result, "total") }}
+        }
+{% endif %}
+    }
+{% endfor %}
+}

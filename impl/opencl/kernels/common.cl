@@ -1,0 +1,147 @@
+{# What every kernel shares. Functions that exist at two widths end in their lane count, or in nothing for scalars. #}
+{% macro plan() %}
+// A work-item's part of begin .. end: from begin + member * jump, at most reach long, in steps.
+typedef struct { long begin, end, jump, reach, step; } Share;
+typedef struct { uint extent, magic, shift; } Axis;
+
+// Axis 0 is the columns, and its extent is the team of work-items that share a row.
+typedef struct {
+    long offset[{{ operands|length }}];
+    long stride[{{ max_axes }}][{{ operands|length }}];
+    long depth_stride[{{ operands|length }}];
+    long depth;
+    Share body, tail;
+    long ints[4];
+    float floats[4];
+    Axis axis[{{ max_axes }}];
+    uint axes, items, unused;
+} Plan;
+
+// Divides by multiplying, and returns the remainder.
+uint peel(uint *rest, Axis axis) {
+    uint quotient = ((uint)((ulong)*rest * axis.magic >> 32) + *rest) >> axis.shift;
+    uint remainder = *rest - quotient * axis.extent;
+    *rest = quotient;
+    return remainder;
+}
+{% endmacro %}
+
+{% macro signature(outputs=(0,)) %}
+kernel void {{ primitive }}(
+{% for x in operands %}
+    global {{ "" if loop.index0 in outputs else "const " }}char *restrict x{{ loop.index0 }},
+{% endfor %}
+    const Plan p)
+{%- endmacro %}
+
+{# Moves every operand to this work-item's row. #}
+{% macro locate(operand_count=operands|length) %}
+    uint rest = get_global_id(0);
+    const uint member = peel(&rest, p.axis[0]);
+{% for i in range(operand_count) %}
+    x{{ i }} += p.offset[{{ i }}];
+{% endfor %}
+    #pragma unroll
+    for (uint a = 1; a < {{ max_axes }}; a++) {
+        if (a == p.axes) break;
+        const long index = peel(&rest, p.axis[a]);
+{% for i in range(operand_count) %}
+        x{{ i }} += index * p.stride[a][{{ i }}];
+{% endfor %}
+    }
+{% endmacro %}
+
+{% macro span(share) %}
+        const long first = p.{{ share }}.begin + member * p.{{ share }}.jump;
+        const long last = min(first + p.{{ share }}.reach, p.{{ share }}.end), step = p.{{ share }}.step;
+{% endmacro %}
+
+{# The k-th position of a batch. One past the end repeats the first, so that loads need no branch. #}
+{% macro batched() -%}
+{{ "(x + k * step < last ? x + k * step : x)" if batch > 1 else "x" }}
+{%- endmacro %}
+
+{% macro each_of_batch() -%}
+_Pragma("unroll") for (int k = 0; k < {{ batch }}; k++)
+{%- endmacro %}
+
+{% macro if_inside() -%}
+{{ "if (x + k * step < last)" if batch > 1 else "" }}
+{%- endmacro %}
+
+{% macro loader(i, n) %}
+{% set x = operands[i] %}
+{{ x.register }}{{ n }} load{{ i }}_{{ n }}(global const char *at) {
+{% if x.dtype == "f16" and n and aligned %}
+    const ushort{{ n }} bits = *(global const ushort{{ n }} *)at;
+    return vload_half{{ n }}(0, (const half *)&bits);
+{% elif x.dtype == "f16" %}
+    return vload_half{{ n }}(0, (global const half *)at);
+{% elif n and not aligned %}
+    return convert_{{ x.register }}{{ n }}(vload{{ n }}(0, (global const {{ x.stored }} *)at));
+{% else %}
+    return convert_{{ x.register }}{{ n }}(*(global const {{ x.stored }}{{ n }} *)at);
+{% endif %}
+}
+{% endmacro %}
+
+{# Floats are rounded, and integers wrap. #}
+{% macro storer(n) %}
+{% set x = operands[0] %}
+void store{{ n }}(global char *at, {{ x.register }}{{ n }} value) {
+{% if x.dtype == "f16" and n and aligned %}
+    ushort{{ n }} bits;
+    vstore_half{{ n }}_rte(value, 0, (half *)&bits);
+    *(global ushort{{ n }} *)at = bits;
+{% elif x.dtype == "f16" %}
+    vstore_half{{ n }}_rte(value, 0, (global half *)at);
+{% elif n and not aligned %}
+    vstore{{ n }}(convert_{{ x.stored }}{{ n }}(value), 0, (global {{ x.stored }} *)at);
+{% else %}
+    *(global {{ x.stored }}{{ n }} *)at = convert_{{ x.stored }}{{ n }}(value);
+{% endif %}
+}
+{% endmacro %}
+
+{# The nearest integer, ties to even: adding 1.5 * 2^23 leaves it in the low bits. #}
+{% macro nearest(value, n) -%}
+(as_int{{ n }}({{ value }} + 12582912.0f) - 0x4B400000)
+{%- endmacro %}
+
+{% macro quantizer(n) %}
+{% set low, high = operands[0].limits %}
+int{{ n }} quantize{{ n }}(float{{ n }} steps, int zero_point) {
+    const float low = {{ low }} - zero_point, high = {{ high }} - zero_point;
+    steps = steps == steps ? steps : 0.0f;
+    steps = steps < low ? low : steps;
+    steps = steps > high ? high : steps;
+    return {{ nearest("steps", n) }} + zero_point;
+}
+{% endmacro %}
+
+{# Greatest for NaN, then for the greatest value (the least if flip is all ones), then for the first position. #}
+{% macro ordering(n) %}
+long{{ n }} key{{ n }}({{ operands[1].register }}{{ n }} value, uint{{ n }} position, int flip) {
+{% if operands[1].register == "float" %}
+    const int{{ n }} bits = as_int{{ n }}(value), size = bits & 0x7FFFFFFF;
+    const int{{ n }} order = size > 0x7F800000 ? INT_MAX : (bits < 0 ? -size : size) ^ flip;
+{% else %}
+    const int{{ n }} order = value ^ flip;
+{% endif %}
+    return convert_long{{ n }}(order) << 32 | convert_long{{ n }}(~position);
+}
+{% endmacro %}
+
+{# Leaves the team's combined value with its first member. #}
+{% macro team_reduction(value, combine) %}
+    shared[get_local_id(0)] = {{ value }};
+    for (uint gap = p.axis[0].extent >> 1; gap > 0; gap >>= 1) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (member < gap)
+            shared[get_local_id(0)] = {{ combine }}(shared[get_local_id(0)], shared[get_local_id(0) + gap]);
+    }
+{% endmacro %}
+
+{% macro lane_numbers(n) -%}
+{{ "(uint%d)(%s)" % (n, range(n)|join(", ")) if n else "0" }}
+{%- endmacro %}

@@ -1,0 +1,44 @@
+{% import "common.cl" as c with context %}
+{% import "formulas.cl" as formulas with context %}
+{% set inputs = range(1, operands|length) %}
+{{ c.plan() }}
+{% for n in ("", lanes) %}
+{% for i in inputs %}
+{{ c.loader(i, n) }}
+{% endfor %}
+{{ c.storer(n) }}
+{% if operands[0].quantized %}
+{{ c.quantizer(n) }}
+{% endif %}
+{{ operands[0].register }}{{ n }} formula{{ n }}(
+    {%- for i in inputs %}{{ operands[i].register }}{{ n }} {{ " abcd"[i] }}, {% endfor %}int4 ints, float4 floats) {
+{{ formulas[formula](n) -}}
+}
+
+{% endfor %}
+{{ c.signature() }} {
+    if (get_global_id(0) >= p.items) return;
+{{ c.locate() }}
+    const int4 ints = (int4)((int)p.ints[0], (int)p.ints[1], (int)p.ints[2], (int)p.ints[3]);
+    const float4 floats = (float4)(p.floats[0], p.floats[1], p.floats[2], p.floats[3]);
+{% for share, n in (("body", lanes), ("tail", "")) %}
+    {
+{{ c.span(share) }}
+        for (long x = first; x < last; x += {{ batch }} * step) {
+{% for i in inputs %}
+            {{ operands[i].register }}{{ n }} v{{ i }}[{{ batch }}];
+{% if inputs|length > 1 %}
+            if (p.stride[0][{{ i }}] == 0) {
+                {{ c.each_of_batch() }} v{{ i }}[k] = load{{ i }}_(x{{ i }});
+            } else
+{% endif %}
+            {
+                {{ c.each_of_batch() }} v{{ i }}[k] = load{{ i }}_{{ n }}(x{{ i }} + {{ c.batched() }} * {{ operands[i].size }});
+            }
+{% endfor %}
+            {{ c.each_of_batch() }} {{ c.if_inside() }}
+                store{{ n }}(x0 + (x + k * step) * {{ operands[0].size }}, formula{{ n }}({% for i in inputs %}v{{ i }}[k], {% endfor %}ints, floats));
+        }
+    }
+{% endfor %}
+}

@@ -1,0 +1,100 @@
+"""Shares a loop among work-items, and packs the `Plan` of `kernels/common.cl`."""
+
+import struct
+from typing import NamedTuple
+
+from opconform.reference.rounding import f32
+
+from ..errors import Unsupported
+from ..lowering.loop import MAX_AXES, MAX_PARAMETERS, Loop
+from .source import COLUMN_SLOTS, MOVEMENT, Variant
+
+ALONG_DEPTH = ("rows", "top_k")
+CPU_RUN = 8192  # elements for one work-item of a CPU
+WARP = 32
+SECTOR_TEAM = 8  # work-items whose 16-byte loads fill a cache line together
+
+
+class Plan(NamedTuple):
+    packed: bytes
+    global_size: int
+    local_size: int
+
+
+def _ceil(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def _vectors(loop: Loop, variant: Variant, length: int) -> int:
+    """How many whole vectors of a row the body takes. The tail has the rest, with any stride or alignment."""
+    views, inner = (
+        loop.step.views,
+        loop.depth_strides if variant.primitive in ALONG_DEPTH else loop.strides[-1],
+    )
+    moving = [i for i, stride in enumerate(inner) if stride]
+    if variant.primitive in ("top_k", "search"):
+        return 0
+    if variant.primitive in MOVEMENT and (inner[1] != inner[0] or any(inner[2:])):
+        return 0
+    for i in moving if variant.gpu else ():
+        steps = [views[i].offset, *(strides[i] for strides in loop.strides[:-1])]
+        steps += [] if variant.primitive in ALONG_DEPTH else [loop.depth_strides[i]]
+        if any(step % (variant.lanes * views[i].itemsize) for step in steps):
+            return 0
+    return length // variant.lanes
+
+
+def _team(loop: Loop, variant: Variant, length: int, vectors: int, compute_units: int) -> int:
+    """How many work-items share a row."""
+    pieces = vectors or length
+    if variant.primitive in ALONG_DEPTH:
+        # A power of two, for the tree. With few rows there are work-items to spare, so each takes less.
+        few_rows = loop.rows < compute_units * (256 if variant.gpu else variant.group)
+        share = (2 if few_rows else 2 * variant.batch) if variant.gpu else 32 if few_rows else CPU_RUN
+        if variant.primitive == "top_k":
+            share = min(share * 2, 64)
+        return min(variant.group, 1 << (_ceil(max(pieces, 1), share) - 1).bit_length())
+    if not variant.gpu:
+        return _ceil(length, COLUMN_SLOTS * variant.lanes if variant.primitive == "columns" else CPU_RUN)
+    team = pieces if variant.primitive in ("columns", "fold") else _ceil(pieces, variant.batch)
+    return _ceil(team, WARP) * WARP if team > 8 * WARP else max(team, min(pieces, SECTOR_TEAM))
+
+
+def _share(begin: int, pieces: int, lanes: int, team: int, interleaved: bool) -> tuple[int, ...]:
+    end, run = begin + pieces * lanes, _ceil(pieces, team) * lanes
+    return (begin, end, lanes, end, team * lanes) if interleaved else (begin, end, run, run, lanes)
+
+
+def _divisor(extent: int) -> tuple[int, int, int]:
+    """Granlund and Montgomery's multiplier and shift, for dividends below 2^31."""
+    shift = (extent - 1).bit_length()
+    return extent, (((1 << shift) - extent) << 32) // extent + 1, shift
+
+
+def make_plan(loop: Loop, variant: Variant, compute_units: int) -> Plan:
+    ints, local_size = loop.step.ints, variant.group
+    length = loop.depth if variant.primitive in ALONG_DEPTH else loop.columns
+    if variant.primitive == "matmul":
+        vectors, ints, local_size = 0, loop.shape, variant.side**2
+        team = _ceil(length, 4 * variant.side)
+        items = _ceil(loop.rows, 4 * variant.side) * team * local_size
+    else:
+        vectors = _vectors(loop, variant, length)
+        team = _team(loop, variant, length, vectors, compute_units)
+        items = loop.rows * team
+    if items + local_size > 2**31:
+        raise Unsupported("it needs more than 2^31 work-items")
+    body, count, axes = vectors * variant.lanes, len(loop.step.views), len(loop.shape)
+    longs = [view.offset for view in loop.step.views]
+    for strides in reversed(loop.strides):
+        longs += strides
+    longs += [*[0] * (count * (MAX_AXES - axes)), *loop.depth_strides, loop.depth]
+    longs += _share(0, vectors, variant.lanes, team, variant.gpu) + _share(
+        body, length - body, 1, team, variant.gpu
+    )
+    longs += ints + (0,) * (MAX_PARAMETERS - len(ints))
+    floats = [*map(f32, loop.step.floats), 0, 0, 0, 0][:MAX_PARAMETERS]
+    words = [word for extent in (team, *reversed(loop.shape[:-1])) for word in _divisor(extent)]
+    words += [*[0] * (3 * (MAX_AXES - axes)), axes, items, 0]
+    packed = struct.pack(f"{len(longs)}q{len(floats)}f{len(words)}I", *longs, *floats, *words)
+    return Plan(packed, _ceil(items, local_size) * local_size, local_size)

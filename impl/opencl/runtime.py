@@ -1,0 +1,180 @@
+"""One OpenCL device's context: its buffers, its programs, and launches timed by events."""
+
+import hashlib
+import os
+import re
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from opconform.reference.dtypes import Array
+
+from ..device import Buffer
+from ..errors import BuildError, Unavailable, Unsupported
+from ..sources import cache_folder
+from . import pocl
+
+_SMOKE_TEST = "kernel void count(global uint *x) { x[get_global_id(0)] = get_global_id(0); }"
+
+
+class Call(NamedTuple):
+    """One enqueued kernel. An argument is a buffer's name, a value's bytes, or a size of local memory."""
+
+    source: str
+    options: str
+    entry: str
+    arguments: tuple[str | bytes | int, ...]
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None
+
+
+def _slug(text: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\(.*?\)|@.*", "", text.lower())))
+
+
+def visible_devices() -> dict[str, cl.Device]:
+    """By a name that outlives driver updates."""
+    pocl.use_private_cache()
+    try:
+        platforms = {(p.name, p.version): p for p in cl.get_platforms()}  # a loader can list one twice
+    except cl.LogicError:
+        return {}
+    named: dict[str, cl.Device] = {}
+    seen: Counter[str] = Counter()
+    for platform in platforms.values():
+        for device in platform.get_devices():
+            name = _slug(device.name)
+            if pocl.is_pocl(platform):
+                name = "pocl" if device.type & cl.device_type.CPU else f"pocl-{name}"
+                name += "-embedded" if pocl.is_embedded(platform) else ""
+            seen[name] += 1
+            named[f"opencl:{name}" + (f"-{seen[name]}" if seen[name] > 1 else "")] = device
+    return named
+
+
+class DeviceBuffer(Buffer):
+    def __init__(self, queue: cl.CommandQueue, whole: cl.Buffer, length: int, origin: int) -> None:
+        self._queue, self._whole, self._length = queue, whole, length
+        self.origin, self.size = origin, length - origin
+        self.memory = whole.get_sub_region(origin, whole.size - origin) if origin else whole
+
+    def read(self) -> Array:
+        image = np.empty(self._length, "u1")
+        if self._length:
+            cl.enqueue_copy(self._queue, image, self._whole)
+        return image
+
+
+class Runtime:
+    def __init__(self, device: cl.Device) -> None:
+        if pocl.is_embedded(device.platform):
+            pocl.prepare_embedded(device)
+        self.device, self._largest = device, device.max_mem_alloc_size
+        self._context = cl.Context([device])
+        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._programs: dict[tuple[str, str], cl.Program | BuildError] = {}
+        self._kernels: dict[tuple[str, str, str], cl.Kernel] = {}
+        self._launched: set[tuple[str, tuple[int, ...] | None]] = set()
+        self._unfinished = cache_folder("unfinished")
+        self._deaths = Counter(marker.stem for marker in self._unfinished.iterdir())
+        self.last_linked: tuple[Sequence[Call], Mapping[str, DeviceBuffer]] = ([], {})
+        self.events_tell_time = True
+        self._smoke_test()
+
+    def _smoke_test(self) -> None:
+        count = 4096
+        buffer = self.allocate(np.zeros(4 * count, "u1"))
+        try:
+            seconds = self.link([Call(_SMOKE_TEST, "", "count", ("x",), (count,), None)], {"x": buffer})()
+        except BuildError as error:
+            raise Unavailable(f"it cannot build a one-line kernel; update the driver. {error}") from None
+        if not np.array_equal(buffer.read().view("u4"), np.arange(count)):
+            raise Unavailable("a one-line kernel gives wrong results; update the driver")
+        self.events_tell_time = seconds > 1e-8  # some drivers report 1 ns for everything
+
+    def allocate(self, image: Array | int, origin: int = 0) -> DeviceBuffer:
+        """From bytes, or uninitialised from a size."""
+        length = image if isinstance(image, int) else image.size
+        if length > self._largest:
+            raise Unsupported(f"a buffer of {length} bytes is past the device's limit of {self._largest}")
+        whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(length, origin + 1))
+        if length and not isinstance(image, int):
+            cl.enqueue_copy(self._queue, whole, image)
+        return DeviceBuffer(self._queue, whole, length, origin)
+
+    @contextmanager
+    def _compiling(self, source: str) -> Iterator[int]:
+        """Yields how often a process has died over this source, which may have spoilt the driver's cache."""
+        digest = hashlib.sha256(source.encode()).hexdigest()[:16]
+        marker = self._unfinished / f"{digest}.{os.getpid()}"
+        marker.touch()
+        try:
+            yield self._deaths[digest]
+        finally:
+            marker.unlink(missing_ok=True)
+
+    def _build(self, source: str, options: str) -> cl.Program | BuildError:
+        with (
+            self._compiling(source) as deaths,
+            warnings.catch_warnings(action="ignore", category=cl.CompilerWarning),
+        ):
+            # No binary cache of pyopencl's: testing a driver must run its compiler.
+            fresh_key = f" -DOPCONFORM_ATTEMPT={deaths}" if deaths else ""
+            try:
+                return cl.Program(self._context, source).build(options + fresh_key, cache_dir=False)  # type: ignore[arg-type]
+            except cl.Error as error:
+                return BuildError(
+                    str(error).partition(">:")[2].partition("(options:")[0].strip() or str(error)
+                )
+
+    def kernel(self, source: str, options: str, entry: str) -> cl.Kernel:
+        if (source, options, entry) not in self._kernels:
+            if (source, options) not in self._programs:
+                self._programs[source, options] = self._build(source, options)
+            program = self._programs[source, options]
+            if isinstance(program, BuildError):
+                raise BuildError(*program.args)
+            if entry not in (names := program.kernel_names.split(";")):
+                raise BuildError(f"there is no kernel {entry!r}, only {', '.join(names)}")
+            self._kernels[source, options, entry] = cl.Kernel(program, entry)
+        return self._kernels[source, options, entry]
+
+    def group_limit(self, kernel: cl.Kernel) -> int:
+        return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device))
+
+    def link(self, calls: Sequence[Call], buffers: Mapping[str, DeviceBuffer]) -> Callable[[], float]:
+        """What runs the calls in order, and returns the seconds from the first start to the last end."""
+        self.last_linked = (calls, buffers)
+        kernels = [self.kernel(call.source, call.options, call.entry) for call in calls]
+
+        def enqueue(call: Call, kernel: cl.Kernel) -> cl.Event:
+            for i, value in enumerate(call.arguments):
+                if isinstance(value, str):
+                    kernel.set_arg(i, buffers[value].memory)
+                else:
+                    kernel.set_arg(i, cl.LocalMemory(value) if isinstance(value, int) else value)
+            if (call.source, call.local_size) in self._launched:
+                return cl.enqueue_nd_range_kernel(self._queue, kernel, call.global_size, call.local_size)
+            self._launched.add((call.source, call.local_size))
+            with self._compiling(call.source):  # PoCL generates code at the first launch
+                event = cl.enqueue_nd_range_kernel(self._queue, kernel, call.global_size, call.local_size)
+                event.wait()
+            return event
+
+        def run() -> float:
+            start = time.perf_counter()
+            events = list(map(enqueue, calls, kernels))
+            if not events:
+                return 0.0
+            events[-1].wait()
+            if not self.events_tell_time:
+                return time.perf_counter() - start
+            return float(events[-1].profile.end - events[0].profile.start) / 1e9
+
+        return run

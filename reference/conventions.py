@@ -1,0 +1,41 @@
+"""Ways in which a device may differ from the operators' default meaning, on purpose."""
+
+from typing import Literal, get_args
+
+from msgspec import Struct, structs
+
+from .errors import unknown
+
+Rounding = Literal["half_even", "half_away", "truncate"]
+
+
+class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What a device declares. The reference then holds it to that instead."""
+
+    rounding: Rounding = "half_even"  # when quantizing
+    flush_subnormals: bool = False  # f32 operands and results of arithmetic may become zero
+    nan_unspecified: bool = False  # NaN to an integer or quantized type gives anything
+    overflow_unspecified: bool = False  # a value outside such a type's range gives anything
+    trusted_indices: bool = False  # indices are not checked, so bad ones are never passed
+    division_ulps: float = 0.5
+    sqrt_ulps: float = 0.5
+
+    def __post_init__(self) -> None:
+        if self.rounding not in get_args(Rounding):
+            raise ValueError(unknown("rounding", self.rounding, get_args(Rounding)))
+
+    def allowances(self) -> list[str]:
+        """One word for each difference from the default."""
+        values = {field.name: (getattr(self, field.name), field.default) for field in structs.fields(self)}
+        return [
+            name if value is True else f"{name}={value}"
+            for name, (value, default) in values.items()
+            if value != default
+        ]
+
+    def neighbours(self) -> list["Conventions"]:
+        """Conventions that differ in one respect, and so might explain wrong values."""
+        changes: list[dict[str, object]] = [{"rounding": rounding} for rounding in get_args(Rounding)]
+        changes += [{name: True} for name in ("flush_subnormals", "nan_unspecified", "overflow_unspecified")]
+        changes += [{"nan_unspecified": True, "overflow_unspecified": True}, {"division_ulps": 2.5}]
+        return [other for change in changes if (other := structs.replace(self, **change)) != self]

@@ -1,0 +1,257 @@
+"""Operators that combine the elements along some axes."""
+
+import math
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+
+from ..conventions import Conventions
+from ..dtypes import F32_MAX, F32_TINY, FLOAT, QUANTIZED, S32, Array
+from ..errors import require
+from ..expected import Expected
+from ..operator import Arrays, Attribute, Operator, Problem
+from ..rounding import UNIT_ROUNDOFF, divided, f32, gamma, to_float, to_quantized, widen
+from ..sums import MAX_DEPTH, float_sum, granule
+from ..tensor import Tensor
+from .axes import axes_of, axis_of, require_rank, require_shape
+
+ORDERED = FLOAT + S32 + QUANTIZED
+
+
+def reduced_axes(p: Problem) -> tuple[int, ...]:
+    return axes_of(p.attrs["axes"], p["input"].rank)
+
+
+def reduced_count(p: Problem) -> int:
+    return math.prod(p["input"].shape[axis] for axis in reduced_axes(p))
+
+
+def _real_sum(p: Problem, codes: Array) -> Array:
+    scale, zero_point = p["input"].quantization
+    return np.asarray((codes.sum(reduced_axes(p), "i8") - zero_point * reduced_count(p)) * scale)
+
+
+def _wrapped(values: Array) -> Expected:
+    return Expected.exactly(np.asarray(values & 0xFFFFFFFF).astype("u4").view("i4"))
+
+
+def _run(values: Array, axes: tuple[int, ...], index: tuple[int, ...]) -> dict[str, Array]:
+    """The elements that are reduced into the output at `index`, which may have kept the axes."""
+    kept = [i for axis, i in enumerate(index) if len(index) < values.ndim or axis not in axes]
+    return {"input": np.moveaxis(values, axes, range(-len(axes), 0))[tuple(kept)]}
+
+
+class _Reduction(Operator):
+    inputs = {"input": ORDERED}
+    attrs = {"axes": Attribute(list[int]), "keep_dims": Attribute(bool, False)}
+    defined_over_nothing: ClassVar[bool] = False
+
+    def infer(self, p: Problem) -> Tensor:
+        axes, keep = reduced_axes(p), p.attrs["keep_dims"]
+        require(self.defined_over_nothing or reduced_count(p), "a reduced axis must not have extent 0")
+        extents = enumerate(p["input"].shape)
+        return p["input"].like(tuple(1 if i in axes else n for i, n in extents if keep or i not in axes))
+
+    def operands(self, p: Problem, x: Arrays, index: tuple[int, ...]) -> dict[str, Array]:
+        return _run(x["input"], reduced_axes(p), index)
+
+
+class ReduceMean(_Reduction):
+    """The sum over `axes` (repeats count once; none reduces nothing), then one division or one product
+    with the rounded 1/n. Quantized codes are summed exactly, and the output may have its own quantization.
+    Reducing an axis of extent 0 is invalid."""
+
+    name = "reduce_mean"
+    inputs = {"input": FLOAT + QUANTIZED}
+    chosen_output = "quantization"
+
+    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
+        count = reduced_count(p)
+        if p["input"].dtype in QUANTIZED:
+            return to_quantized(_real_sum(p, x["input"]) / count, p["output"], conventions)
+        total, error, overflows = float_sum(x["input"], reduced_axes(p))
+        low, high = divided(total - error, total + error, count, conventions)
+        return to_float(low, high, p["output"].dtype).unless(overflows)
+
+
+class ReduceSum(_Reduction):
+    """The sum over `axes`, as in `reduce_mean`; 0 over nothing. s32 wraps, and quantized sums saturate."""
+
+    name = "reduce_sum"
+    chosen_output = "quantization"
+    defined_over_nothing = True
+
+    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
+        if p["input"].dtype in QUANTIZED:
+            return to_quantized(_real_sum(p, x["input"]), p["output"], conventions)
+        if p["input"].dtype == "s32":
+            return _wrapped(x["input"].sum(reduced_axes(p), "i8"))
+        total, error, overflows = float_sum(x["input"], reduced_axes(p))
+        return to_float(total - error, total + error, p["output"].dtype).unless(overflows)
+
+
+class ReduceProd(_Reduction):
+    """The product over `axes`; 1 over nothing. s32 wraps."""
+
+    name = "reduce_prod"
+    inputs = {"input": FLOAT + S32}
+    defined_over_nothing = True
+
+    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
+        axes = reduced_axes(p)
+        if p["input"].dtype == "s32":
+            return _wrapped(x["input"].prod(axes, "i8"))
+        values = np.atleast_1d(x["input"]).astype("f8")
+        exact = values.prod(axes)
+        sizes = np.where(np.isfinite(values) & (values != 0), np.abs(values), 1.0)
+        # No order rounds if the odd parts of all factors fit one mantissa together.
+        rounds = (sizes / granule(sizes)).prod(axes) > 2.0**24
+        growth = math.expm1(max(reduced_count(p) - 2, 0) * UNIT_ROUNDOFF)
+        overflows = np.maximum(sizes, 1).prod(axes) * (1 + growth) > F32_MAX
+        underflows = np.minimum(sizes, 1).prod(axes) < F32_TINY
+        result = to_float(*widen(exact, exact, np.abs(exact) * growth * rounds), p["output"].dtype)
+        return result.unless((overflows | underflows) & (reduced_count(p) > 1))
+
+    def reference_bytes(self, p: Problem) -> int:
+        return 48 * p["input"].size
+
+
+class ReduceMin(_Reduction):
+    """The least element over `axes`. NaN propagates, and reducing an axis of extent 0 is invalid."""
+
+    name = "reduce_min"
+
+    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
+        return Expected.exactly(x["input"].min(reduced_axes(p)))
+
+
+class ReduceMax(_Reduction):
+    """The greatest element over `axes`. NaN propagates, and reducing an axis of extent 0 is invalid."""
+
+    name = "reduce_max"
+
+    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
+        return Expected.exactly(x["input"].max(reduced_axes(p)))
+
+
+class _ArgExtreme(Operator):
+    inputs = {"input": ORDERED}
+    attrs = {"axis": Attribute(int)}
+    find: ClassVar[Callable[[Array, int], Array]]
+
+    def infer(self, p: Problem) -> Tensor:
+        shape, axis = p["input"].shape, axis_of(p.attrs["axis"], p["input"].rank)
+        require(0 < shape[axis] <= 2**31, "the axis must have an extent within 1 .. 2^31")
+        return Tensor("s32", shape[:axis] + shape[axis + 1 :])
+
+    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
+        return Expected.exactly(np.asarray(type(self).find(x["input"], p.attrs["axis"]), "i4"))
+
+    def operands(self, p: Problem, x: Arrays, index: tuple[int, ...]) -> dict[str, Array]:
+        return _run(x["input"], (p.attrs["axis"],), index)
+
+
+class ArgMin(_ArgExtreme):
+    """The s32 index along `axis` of the first NaN, or else of the first least element."""
+
+    name = "arg_min"
+    find = staticmethod(np.argmin)
+
+
+class ArgMax(_ArgExtreme):
+    """The s32 index along `axis` of the first NaN, or else of the first greatest element."""
+
+    name = "arg_max"
+    find = staticmethod(np.argmax)
+
+
+class TopK(Operator):
+    """`values` and `indices` (s32) of the `k` greatest elements along the last axis, descending. The lower
+    index comes first on ties, and NaNs are greatest and tied."""
+
+    name = "top_k"
+    inputs = {"input": ORDERED}
+    outputs = ("values", "indices")
+    attrs = {"k": Attribute(int)}
+
+    def infer(self, p: Problem) -> dict[str, Tensor]:
+        require(p["input"].rank >= 1, "input must have rank 1 or more")
+        require(0 <= p.attrs["k"] <= p["input"].width <= 2**31, "k must be from 0 to the last extent")
+        shape = (*p["input"].shape[:-1], p.attrs["k"])
+        return {"values": p["input"].like(shape), "indices": Tensor("s32", shape)}
+
+    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> dict[str, Expected]:
+        values, width = x["input"], p["input"].width
+        # A stable ascending sort puts NaN last; done on reversed rows and read backwards, it keeps ties in order.
+        ascending = np.argsort(values[..., ::-1], kind="stable")
+        indices = width - 1 - ascending[..., ::-1][..., : p.attrs["k"]]
+        return {
+            "values": Expected.exactly(np.take_along_axis(values, indices, -1)),
+            "indices": Expected.exactly(indices.astype("i4")),
+        }
+
+    def operands(self, p: Problem, x: Arrays, index: tuple[int, ...]) -> dict[str, Array]:
+        return {"input": x["input"][index[:-1]]}
+
+    def reference_bytes(self, p: Problem) -> int:
+        return 16 * p["input"].size
+
+
+class InstanceNorm(Operator):
+    """`(x - mean) * gamma / sqrt(var + epsilon) + beta` for each image and channel of an NHWC `input`,
+    where `var` divides by H*W. Two passes and Welford's method are accurate enough; `E[x^2] - E[x]^2` is
+    not."""
+
+    name = "instance_norm"
+    inputs = {"input": FLOAT, "gamma": FLOAT, "beta": FLOAT}
+    attrs = {"epsilon": Attribute(float, 1e-5)}
+
+    def infer(self, p: Problem) -> Tensor:
+        require_rank("input", p["input"], 4)
+        require_shape("gamma", p["gamma"], p["input"].width)
+        require_shape("beta", p["beta"], p["input"].width)
+        require(p.attrs["epsilon"] >= 0, "epsilon must not be negative")
+        return p["input"].like(p["input"].shape)
+
+    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
+        low, high = np.empty_like(x["input"]), np.empty_like(x["input"])
+        unspecified = np.zeros(low.shape, bool)
+        for n in range(len(low) if low.size else 0):
+            image, scale, shift = (v.astype("f8") for v in (x["input"][n], x["gamma"], x["beta"]))
+            *bounds, unspecified[n] = self._bounds(image, scale, shift, f32(p.attrs["epsilon"]), conventions)
+            rounded = to_float(bounds[0], bounds[1], p["output"].dtype)
+            low[n], high[n] = rounded.low, rounded.high
+        return Expected(low, high).unless(unspecified)
+
+    def reference_bytes(self, p: Problem) -> int:
+        return 128 * math.prod(p["input"].shape[1:])
+
+    @staticmethod
+    def _bounds(
+        image: Array, scale: Array, shift: Array, epsilon: float, conventions: Conventions
+    ) -> tuple[Array, Array, Array]:
+        count = image.shape[0] * image.shape[1]
+        division = 2 * conventions.division_ulps
+        averaging = gamma(min(count, MAX_DEPTH) + division + 1)
+        mean, variance = image.mean((0, 1)), image.var((0, 1))
+        mean_error = averaging * np.abs(image).mean((0, 1))
+        # Welford's running mean disturbs the variance in the first order, two passes only in the second.
+        variance_error = (averaging + gamma(4)) * variance + mean_error * (2 * np.sqrt(variance) + mean_error)
+        least = 1 / np.sqrt(variance + variance_error + epsilon)
+        most = 1 / np.sqrt(np.maximum(variance - variance_error, 0) + epsilon)
+        centred = image - mean
+        corners = [(centred + e) * scale * r for e in (-mean_error, mean_error) for r in (least, most)]
+        # This much also covers the folded form, x * a + (beta - mean * a).
+        steps = gamma(4 + division + 2 * conventions.sqrt_ulps)
+        error = np.abs(scale * most) * (steps * np.abs(centred) + gamma(2) * (np.abs(image) + np.abs(mean)))
+        error += gamma(1) * np.abs(shift)
+        low, high = widen(np.minimum.reduce(corners) + shift, np.maximum.reduce(corners) + shift, error)
+        finite = np.isfinite(image).all((0, 1))
+        return low, high, finite & ((variance * count > F32_MAX) | (most > F32_TINY**-0.5))
+
+
+OPERATORS = (
+    *(ReduceMean(), ReduceSum(), ReduceProd(), ReduceMin(), ReduceMax()),
+    *(ArgMin(), ArgMax(), TopK(), InstanceNorm()),
+)

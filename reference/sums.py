@@ -1,0 +1,75 @@
+"""How far an f32 sum or dot product may be from the exact one."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from .dtypes import F32_MAX, F32_TINY, Array, bits
+from .expected import BLOCK
+from .rounding import gamma
+
+MAX_DEPTH = 4096  # additions on the longest chain; a longer sum must be blocked or pairwise
+
+
+def granule(magnitudes: Array) -> Array:
+    """The largest power of two that divides each f64 value; infinite for zero."""
+    pattern = bits(magnitudes)
+    without_last_bit = (pattern & (pattern - np.uint64(1))).view("f8")
+    last_bit = np.where(pattern << np.uint64(12), magnitudes - without_last_bit, magnitudes)
+    return np.where(magnitudes > 0, last_bit, np.inf)
+
+
+def sum_error(count: int, magnitude: Array, finest: Array, roundings_per_term: int = 0) -> Array:
+    """The bound for `count` terms whose sizes add up to `magnitude`, all multiples of `finest`."""
+    exact = magnitude <= finest * 2.0**24
+    return np.where(exact, 0.0, gamma(min(count, MAX_DEPTH + roundings_per_term)) * magnitude)
+
+
+def _blocks(terms: Array) -> Iterator[tuple[tuple[slice, ...], Array]]:
+    axis = int(np.argmax(terms.shape))
+    step = max(1, BLOCK * terms.shape[axis] // max(terms.size, 1))
+    for start in range(0, terms.shape[axis], step):
+        where = (*[slice(None)] * axis, slice(start, start + step))
+        yield where, terms[where].astype("f8")
+
+
+def float_sum(terms: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """The exact sum over `axes`, its error bound, and where some order overflows. Keeps the axes."""
+    terms = np.atleast_1d(terms)
+    shape = [1 if axis in axes else extent for axis, extent in enumerate(terms.shape)]
+    total, magnitude, finest = np.zeros(shape), np.zeros(shape), np.full(shape, np.inf)
+    finite_total = np.zeros(shape)
+    for where, block in _blocks(terms):
+        where = () if len(where) - 1 in axes else where
+        block_total = block.sum(axes, keepdims=True)
+        total[where] += block_total
+        if not np.isfinite(block_total).all():
+            block[~np.isfinite(block)] = 0
+            block_total = block.sum(axes, keepdims=True)
+        finite_total[where] += block_total
+        np.abs(block, out=block)
+        magnitude[where] += block.sum(axes, keepdims=True)
+        if (magnitude[where] <= finest[where] * 2.0**24).any():
+            least = granule(block).min(axes, keepdims=True, initial=np.inf)
+            finest[where] = np.minimum(finest[where], least)
+    error = sum_error(math.prod(terms.shape[axis] for axis in axes), magnitude, finest)
+    larger_side = (magnitude + np.abs(finite_total)) / 2
+    return total, error, larger_side + error > F32_MAX
+
+
+def dot(rows: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Each row against each row of `weights`: the exact sum, the terms' total size, their granule.
+
+    The granule is a lower bound, so data is never taken for exact when it is not.
+    """
+    rows, weights = rows.astype("f8"), weights.astype("f8")
+    sizes = [np.nan_to_num(np.abs(x), nan=0, posinf=0) for x in (rows, weights)]
+    finest = np.outer(*(granule(x).min(1, initial=np.inf) for x in sizes))
+    return rows @ weights.T, sizes[0] @ sizes[1].T, finest
+
+
+def dot_error(count: int, magnitude: Array, finest: Array) -> Array:
+    """As `sum_error`, where each term is a product that may round, or underflow."""
+    underflow = np.where(finest < F32_TINY, count * F32_TINY, 0.0)
+    return np.asarray(sum_error(count, magnitude, finest, roundings_per_term=1) + underflow)

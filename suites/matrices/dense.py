@@ -1,0 +1,197 @@
+"""Cases of the matrix products."""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from opconform.reference.dtypes import FLOAT, Array
+
+from ..case import Case
+from ..catalogue import CATALOGUE, Suite
+from ..data import Sampler, makes_data
+from ..matrix import Shape, invalid, matrix
+from .sizes import UNEVEN, boundaries, every_layout, named, tails
+
+S8, FC, HYBRID, RNN, CONV = "matmul_s8", "fully_connected", "fully_connected_hybrid", "rnn", "transpose_conv"
+Size = tuple[int, int, int]  # M, N, K
+
+
+@makes_data(FC, HYBRID, RNN, CONV)
+def _operands(sampler: Sampler) -> dict[str, Array]:
+    """Weights are centred and small, so that results lie on both sides of every activation's corners."""
+    made = {}
+    for name, tensor in sampler.problem.inputs.items():
+        if name.endswith("weights") and tensor.dtype in FLOAT and sampler.pattern in ("random", "specials"):
+            reach = 3 / math.sqrt(max(tensor.width, 1))
+            made[name] = sampler.fill(name, partial(sampler.draws.uniform, low=-reach, high=reach))
+        else:
+            made[name] = sampler.generic(name)
+    if sampler.pattern == "specials":
+        rows, weights = (made[name].reshape(-1, sampler.problem[name].width) for name in ("input", "weights"))
+        rows[0, -1], rows[-1, 0], made["bias"][-2] = np.nan, np.inf, np.nan
+        if weights.dtype.kind == "f":
+            weights[0, -1] = -np.inf
+    if sampler.problem.op == HYBRID and sampler.pattern == "few":
+        made["input"][::2] = 0
+    return made
+
+
+def _products(
+    op: str,
+    dtypes: Iterable[str],
+    sizes: Iterable[Size],
+    attrs: Iterable[dict[str, Any]] = ({},),
+    layouts: Iterable[str] = ("dense",),
+    data: Iterable[str] = ("random",),
+) -> Iterator[Case]:
+    def shapes(m: int, n: int, k: int) -> list[Shape]:
+        if op == RNN:
+            return [(m, k), (n, k), (n, n), (n,), (m, n)]
+        return [(m, k), (n, k), (n,)][: 2 if op == S8 else 3]
+
+    return map(_symmetric, matrix(op, dtypes, [shapes(*size) for size in sizes], attrs, layouts, data))
+
+
+def _symmetric(case: Case) -> Case:
+    if case.op != HYBRID:
+        return case
+    weights = structs.replace(case.inputs["weights"], scale=0.004, zero_point=0)
+    return structs.replace(case, inputs=case.inputs | {"weights": weights})
+
+
+def _dtypes(op: str) -> tuple[str, ...]:
+    return {S8: ("s8",), HYBRID: ("f32",)}.get(op, ("f32", "f16"))
+
+
+def _smoke(op: str) -> Iterator[Case]:
+    attrs = [{} if op == S8 else {"activation": "relu6"}]
+    yield from _products(op, _dtypes(op)[:1], [(5, 7, 70), (1, 9, 33)], attrs, ["padded"])
+
+
+def _standard(op: str, wide: bool) -> Iterator[Case]:
+    dtypes, layouts = _dtypes(op), every_layout(wide)
+    telling = ["random" if op == HYBRID else "exact"]
+    depths = tails("s8" if op in (S8, HYBRID) else "f32", wide)
+    yield from _products(op, dtypes, [(m, 5, k) for k in depths for m in (1, 3)], data=telling)
+    edges = [*range(1, 18), 31, 32, 33, 63, 64, 65, 129, 257]
+    sizes = [size for n in edges for size in [(n, 6, 9), (6, n, 9), (1, n, 9)]]
+    yield from _products(op, dtypes if wide else dtypes[:1], sizes, layouts=layouts if wide else ["padded"])
+    yield from _products(
+        op, dtypes if wide else dtypes[:1], [(2, 3, k) for k in boundaries(wide)], data=telling
+    )
+    activations = [{}] if op == S8 else [{}, {"activation": "relu"}, {"activation": "relu6"}]
+    patterns = {S8: ["random", "low", "high", "few", "edges"], HYBRID: ["random", "few", "wide"]}
+    yield from _products(
+        op,
+        dtypes,
+        [(7, 19, 70), (1, 19, 70), (9, 9, 2)],
+        activations,
+        layouts,
+        patterns.get(op, ["random", "specials", "wide"]),
+    )
+    yield from _products(op, dtypes, [(2, 5, 8300)], activations, ["offset"], telling)
+    empty = [(0, 3, 4), (3, 0, 4)] + [(3, 4, 0)] * (op in (S8, RNN))
+    tall = [(32769, 2, 3)] + [(2, 32769, 3)] * (op != RNN)
+    yield from _products(
+        op,
+        dtypes,
+        [*empty, *tall, (1, 1000, 256), (70, 130, 200), (9, 70, 1100)],
+        layouts=["dense", "aligned"],
+    )
+    if op == S8:
+        yield from _products(op, dtypes, [(2, 3, 2**17 - 1), (1, 3, 2**17 - 1)], data=["low", "high"])
+        yield invalid(op, "too-deep", input=("s8", (1, 2**17)), weights=("s8", (1, 2**17)))
+        yield invalid(op, "depths-differ", input=("s8", (2, 3)), weights=("s8", (2, 4)))
+        return
+    if op != HYBRID:
+        yield from _products(op, ["f32"], [(1, 2, 2**19)], data=["tenths"])
+        yield from _products(op, ["f16"], [(2, 3, 4100)], data=["tenths"])
+    if op == RNN:
+        rest = {"weights": ("f32", (4, 3)), "bias": ("f32", (4,)), "input": ("f32", (2, 3))}
+        yield invalid(
+            op, "state-shape", recurrent_weights=("f32", (4, 4)), state=("f32", (3, 4)), attrs=None, **rest
+        )
+        yield invalid(
+            op, "not-square", recurrent_weights=("f32", (4, 3)), state=("f32", (2, 4)), attrs=None, **rest
+        )
+        return
+    flattened = [
+        [shape, (5, 12), (5,)] for shape in [(12,), (24,), (2, 3, 4), (2, 3, 12), (1, 24), (4, 6), (12, 1)]
+    ]
+    yield from map(_symmetric, matrix(op, dtypes, flattened, layouts=layouts))
+    weights = "qasymm8_signed=0.1,0" if op == HYBRID else "f32"
+    yield invalid(op, "indivisible", input=("f32", (2, 5)), weights=(weights, (3, 4)), bias=("f32", (3,)))
+    yield invalid(op, "bias-count", input=("f32", (2, 4)), weights=(weights, (3, 4)), bias=("f32", (4,)))
+    if op == HYBRID:
+        yield invalid(
+            op, "zero-point", input=("f32", (2, 4)), weights=("qasymm8_signed", (3, 4)), bias=("f32", (3,))
+        )
+
+
+def _bench(op: str) -> Iterator[Case]:
+    yield from named(
+        "large", _products(op, _dtypes(op)[:1], [(512, 1024, 1024), *[(1, 4096, 4096)] * (op != RNN)])
+    )
+    yield from named("layer", _products(op, _dtypes(op)[:1], [(1, 1000, 1280)]))
+
+
+def _convolutions(
+    dtypes: Iterable[str],
+    image: Shape,
+    filters: Shape,
+    strides: Iterable[tuple[int, int]] = ((2, 2),),
+    paddings: Iterable[str] = ("valid", "same"),
+    **rest: Any,
+) -> Iterator[Case]:
+    """`filters` is (count, height, width)."""
+    attrs = [
+        {"strides": list(s)} | ({"padding": p} if p == "same" else {}) for s, p in product(strides, paddings)
+    ]
+    return matrix(CONV, dtypes, [[image, (*filters, image[3]), filters[:1]]], attrs, **rest)
+
+
+def _conv_standard(wide: bool) -> Iterator[Case]:
+    extents = range(1, 8 if wide else 6)
+    for kernel, stride in product(extents, extents[:4]):
+        strides = [(stride, 2), (1, stride)]
+        yield from _convolutions(["f32"], (2, 3, 4, 2), (3, kernel, 6 - kernel % 5), strides, data=["exact"])
+    for n in tails("f32", wide):
+        yield from _convolutions(FLOAT, (1, 2, 3, n), (2, 3, 2), paddings=["same"], data=["exact"])
+        yield from _convolutions(FLOAT, (1, 2, 3, 2), (n, 3, 2), paddings=["valid"], layouts=["aligned"])
+    patterns = ["random", "specials", "wide"]
+    yield from _convolutions(
+        FLOAT, (2, 4, 3, 19), (21, 3, 4), [(2, 1)], layouts=every_layout(wide), data=patterns
+    )
+    images = [
+        (0, 2, 2, 3),
+        (1, 0, 2, 3),
+        (1, 2, 2, 0),
+        (1, 1, 1, 1),
+        (1, 257, 1, 2),
+        (1, 1, 32769, 1),
+        (1, 2, 2, 8300),
+    ]
+    for image, filters in product(images, [(1, 3, 3), (2, 2, 2), (0, 2, 2)]):
+        yield from _convolutions(["f32"], image, filters, layouts=["padded"], data=["exact"])
+    yield from _convolutions(FLOAT, (1, 16, 16, 64), (32, 4, 4), paddings=["same"])
+    tensors = {"input": ("f32", (1, 2, 2, 3)), "bias": ("f32", (2,))}
+    yield invalid(CONV, "zero-stride", {"strides": [0, 1]}, weights=("f32", (2, 2, 2, 3)), **tensors)
+    yield invalid(CONV, "depths-differ", {"strides": [1, 1]}, weights=("f32", (2, 2, 2, 4)), **tensors)
+    yield invalid(CONV, "bias-count", {"strides": [1, 1]}, weights=("f32", (3, 2, 2, 3)), **tensors)
+
+
+def _conv_bench() -> Iterator[Case]:
+    yield from named("large", _convolutions(["f32"], (1, 32, 32, 256), (128, 4, 4), paddings=["same"]))
+    yield from named("layer", _convolutions(["f32"], (1, 16, 16, 64), (32, 3, 3), paddings=["same"]))
+
+
+for _op in (S8, FC, HYBRID, RNN):
+    CATALOGUE[_op] = Suite(partial(_smoke, _op), partial(_standard, _op), partial(_bench, _op))
+CATALOGUE[CONV] = Suite(
+    partial(_convolutions, ["f32"], (2, 3, 2, 5), (19, 3, 2), layouts=UNEVEN), _conv_standard, _conv_bench
+)

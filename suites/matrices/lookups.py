@@ -1,0 +1,206 @@
+"""Cases of the operators that are steered by indices."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from opconform.reference.dtypes import ANY, Array, bits
+
+from ..case import Case
+from ..catalogue import CATALOGUE, Suite
+from ..data import Sampler, makes_data
+from ..matrix import Shape, invalid, matrix
+from .sizes import ELEMENT_SIZES, LARGE, UNEVEN, boundaries, every_layout, movable, named, tails
+
+EMBEDDING, HASHTABLE = "embedding_lookup", "hashtable_lookup"
+BAD_INDICES = {
+    "minus-1": -1,
+    "past-end": 5,
+    "least": -(2**31),
+    "greatest": 2**31 - 1,
+    "2-to-16": 2**16,
+    "2-to-30": 2**30,
+}
+
+
+@makes_data(EMBEDDING, "gather")
+def _indices(sampler: Sampler) -> dict[str, Array]:
+    problem = sampler.problem
+    name, last = list(problem.inputs)[1], max(problem["input"].shape[problem.attrs.get("axis", 0)] - 1, 0)
+    indices = sampler.draws.integers(problem[name].size, 0, last).astype("i4")
+    indices[:3] = [last, 0, last][: len(indices)]
+    return {"input": movable(sampler), name: indices.reshape(problem[name].shape)}
+
+
+@makes_data(HASHTABLE)
+def _keys(sampler: Sampler) -> dict[str, Array]:
+    draws, count = sampler.draws, sampler.problem["keys"].size
+    # Spread over all of s32, so that a difference of two keys overflows.
+    gap = 2**32 // (count + 1)
+    keys = -(2**31) + np.arange(count) * gap + draws.integers(count, 0, gap - 1)
+    if sampler.pattern == "edges" and count > 2:
+        keys[[0, count // 2, -1]] = -(2**31), (keys[count // 2 - 1] + 1), 2**31 - 1
+    pool = keys if count else np.zeros(1, "i8")
+
+    def lookups(n: int) -> Array:
+        near = draws.choice(n, pool) + draws.choice(n, np.array([0, 0, 0, 0, 0, 1, -1, 2**16]))
+        near[:5] = [pool[-1], pool[0], pool[-1] + 1, pool[0] - 1, 0][:n]
+        return np.asarray(np.clip(near, -(2**31), 2**31 - 1))
+
+    return {"keys": keys.astype("i4"), "lookups": sampler.fill("lookups", lookups), "input": movable(sampler)}
+
+
+@makes_data("one_hot")
+def _classes(sampler: Sampler) -> dict[str, Array]:
+    draws, depth = sampler.draws, sampler.problem.attrs["depth"]
+    outside = np.array([-1, depth, -depth, 256, 65536, -(2**31), 2**31 - 1, depth - 1, depth - 1, 0])
+    on, off = (np.array(movable(sampler, name)) for name in ("on_value", "off_value"))
+    if on.tobytes() == off.tobytes():
+        bits(off)[...] ^= 1
+    indices = sampler.fill(
+        "indices",
+        lambda n: np.where(
+            draws.chance(n, 0.3), draws.choice(n, outside), draws.integers(n, 0, max(depth - 1, 0))
+        ),
+    )
+    return {"indices": indices, "on_value": on, "off_value": off}
+
+
+def _table(op: str, table: Shape, count: int) -> list[Shape]:
+    return [(count,), table[:1], table] if op == HASHTABLE else [table, (count,)]
+
+
+def _row_smoke(op: str) -> Iterator[Case]:
+    yield from matrix(op, ["f32", "u8"], [_table(op, (21, 70), 9)], layouts=UNEVEN, data=["bits"])
+    yield from list(_rejected(op))[:1]
+
+
+def _rejected(op: str) -> Iterator[Case]:
+    if op == HASHTABLE:
+        for why, keys in {"repeated": [1, 3, 3], "descending": [5, 4, 9], "late": [*range(299), 7]}.items():
+            count = len(keys)
+            yield invalid(
+                op,
+                f"keys-{why}",
+                lookups=("s32", (2,)),
+                keys=("s32", (count,), keys),
+                input=("f32", (count, 3)),
+            )
+        yield invalid(
+            op, "no-lookups", lookups=("s32", (0,)), keys=("s32", (2,), [2, 1]), input=("f32", (2, 3))
+        )
+        yield invalid(op, "key-count", lookups=("s32", (2,)), keys=("s32", (3,)), input=("f32", (4, 3)))
+        return
+    name = "lookups" if op == EMBEDDING else "indices"
+    for why, index in BAD_INDICES.items():
+        for width, indices in ((64, [1, index, 0]), (3, [*[2] * 40, index])):
+            tensors = {"input": ("f32", (5, width)), name: ("s32", (len(indices),), indices)}
+            yield invalid(op, f"{why}-width-{width}", None, **tensors)
+    yield invalid(op, "empty-table", None, input=("f32", (0, 4)), **{name: ("s32", (1,), [0])})
+    yield invalid(op, "empty-rows", None, input=("f32", (5, 0)), **{name: ("s32", (2,), [0, 5])})
+    yield invalid(op, "float-indices", None, input=("f32", (5, 4)), **{name: ("f32", (2,))})
+
+
+def _row_standard(op: str, wide: bool) -> Iterator[Case]:
+    layouts, core = every_layout(wide), wide or op == EMBEDDING
+    for dtype in ELEMENT_SIZES:
+        shapes = [_table(op, (6, n), 5) for n in tails(dtype, wide)]
+        yield from matrix(op, [dtype], shapes, layouts=layouts if core else ["dense"], data=["bits"])
+    sizes = [((3, n), 4) for n in boundaries(wide)] + [((n, 2), 300) for n in boundaries(wide)]
+    sizes += [((9, 3), n) for n in boundaries(wide)]
+    yield from matrix(
+        op, ELEMENT_SIZES if core else ["f32"], [_table(op, *size) for size in sizes], data=["bits"]
+    )
+    sizes = [
+        ((7, 35), 11),
+        ((4, 2, 3, 19), 5),
+        ((3, 2, 1, 2, 2, 3), 4),
+        ((1, 1), 1),
+        ((4, 0), 3),
+        ((4, 3), 0),
+        ((0, 3), 0),
+    ]
+    yield from matrix(op, ANY, [_table(op, *size) for size in sizes], layouts=layouts, data=["edges"])
+    sizes = [((2000, 384), 128), ((9, 4099), 520)] if core else [((500, 64), 700)]
+    yield from matrix(op, ["f32"], [_table(op, *size) for size in sizes])
+    if wide:
+        yield from matrix(op, ["u8"], [_table(op, (2**21 + 9, 1025), 64)], data=["bits"])
+    yield from _rejected(op)
+    if op == EMBEDDING:
+        yield invalid(op, "table-rank-1", input=("f32", (5,)), lookups=("s32", (2,)))
+        yield invalid(op, "lookups-rank-2", input=("f32", (5, 3)), lookups=("s32", (2, 2)))
+        yield invalid(
+            op, "other-scale", input=("qasymm8", (5, 3)), lookups=("s32", (2,)), output=("qasymm8=1,0", None)
+        )
+    elif op == HASHTABLE:
+        shapes = [_table(op, (n,), 60) for n in range(36)] + [_table(op, (0, 35), 3)]
+        yield from matrix(op, ["qasymm8_signed"], shapes, layouts=["offset"], data=["random", "edges"])
+    else:
+        shapes = [[(4, 5, 37), indices] for indices in [(), (7,), (2, 19), (2, 1, 3), (0, 2)]]
+        yield from matrix(
+            op, ELEMENT_SIZES, shapes, [{"axis": a} for a in (0, 1, 2, -1, -3)], layouts, ["bits"]
+        )
+        shapes = [[(n,), (70,)] for n in (1, 257, 65537)] + [[(3, 300), (9000,)]]
+        yield from matrix(op, ELEMENT_SIZES, shapes, [{"axis": -1}], data=["bits"])
+        yield invalid(op, "last-axis", {"axis": 1}, input=("f32", (9, 5)), indices=("s32", (3,), [0, 5, 1]))
+        yield invalid(
+            op, "last-axis-minus-1", {"axis": 1}, input=("f32", (9, 5)), indices=("s32", (3,), [0, 1, -1])
+        )
+        yield invalid(op, "axis", {"axis": 2}, input=("f32", (5, 3)), indices=("s32", (2,)))
+
+
+def _row_bench(op: str) -> Iterator[Case]:
+    tables = [(1048576, 64), LARGE] + [(262147, 251)] * (op == EMBEDDING)
+    yield from named("large", matrix(op, ["f32"], [_table(op, table, table[0]) for table in tables]))
+    yield from named("layer", matrix(op, ["f32"], [_table(op, (30522, 384), 128)]))
+
+
+def _hot(
+    dtypes: list[str],
+    indices: list[Shape],
+    depths: list[int],
+    axes: list[int],
+    layouts: tuple[str, ...] = ("dense",),
+) -> Iterator[Case]:
+    attrs = [{"depth": depth} | ({"axis": axis} if axis != -1 else {}) for depth in depths for axis in axes]
+    return matrix("one_hot", dtypes, [[shape, (), ()] for shape in indices], attrs, layouts, ["bits"])
+
+
+def _hot_standard(wide: bool) -> Iterator[Case]:
+    for dtype in ELEMENT_SIZES:
+        yield from _hot([dtype], [(23,)], list(tails(dtype if wide else "f32", wide)), [-1], ("aligned",))
+        yield from _hot([dtype], [(n,) for n in tails(dtype if wide else "f32", wide)], [3], [0])
+    yield from _hot(list(ANY), [(3, 35)], [5], [0, 1, -1], every_layout(wide))
+    yield from _hot(["f32"], [(), (0,), (2, 1, 3, 2, 2)], [0, 1, 4], [0, -1], UNEVEN)
+    yield from _hot(["u8"], [(13,)], boundaries(wide), [-1])
+    yield from matrix(
+        "one_hot",
+        ["f32", "f16"],
+        [[(n,), (), ()] for n in range(9, 19)],
+        [{"depth": 19}],
+        data=["few", "edges"],
+    )
+    scalars = {"on_value": ("f32", ()), "off_value": ("f32", ())}
+    yield invalid("one_hot", "negative-depth", {"depth": -1}, indices=("s32", (2,)), **scalars)
+    yield invalid("one_hot", "axis", {"depth": 3, "axis": 2}, indices=("s32", (2,)), **scalars)
+    yield invalid(
+        "one_hot",
+        "mixed-types",
+        {"depth": 3},
+        indices=("s32", (2,)),
+        on_value=("u8", ()),
+        off_value=("s8", ()),
+    )
+
+
+def _hot_bench() -> Iterator[Case]:
+    yield from named("large", _hot(["f32"], [(65536,)], [1000], [-1]))
+    yield from named("layer", _hot(["f32"], [(128,)], [1000], [-1]))
+
+
+for _op in (EMBEDDING, "gather", HASHTABLE):
+    CATALOGUE[_op] = Suite(partial(_row_smoke, _op), partial(_row_standard, _op), partial(_row_bench, _op))
+CATALOGUE["one_hot"] = Suite(
+    partial(_hot, ["f32"], [(3, 21)], [19], [0, -1], UNEVEN), _hot_standard, _hot_bench
+)

@@ -1,0 +1,118 @@
+"""Data in which every element of a reduction counts."""
+
+import math
+
+import numpy as np
+
+from opconform.reference.dtypes import FLOAT, QUANTIZED, Array, limits
+
+from ..data import Sampler, makes_data
+
+REDUCTIONS = tuple(f"reduce_{name}" for name in ("mean", "sum", "prod", "min", "max"))
+
+
+def _axes(sampler: Sampler) -> list[int]:
+    attrs, rank = sampler.problem.attrs, sampler.problem["input"].rank
+    return sorted({axis % rank for axis in attrs.get("axes", [attrs.get("axis", -1)])})
+
+
+def planted(sampler: Sampler, values: Array, marks: list[float | None]) -> Array:
+    """One of `marks` in each reduced run: last, first, next to last, in the middle, and at random."""
+    axes = _axes(sampler)
+    moved = np.moveaxis(values, axes, range(-len(axes), 0))
+    length = math.prod(values.shape[axis] for axis in axes)
+    if not values.size:
+        return values
+    runs = moved.reshape(-1, length).copy()
+    places = sampler.draws.integers(len(runs), 0, length - 1)
+    fixed = [length - 1, 0, max(length - 2, 0), length // 2][: len(runs)]
+    places[: len(fixed)] = (
+        np.roll(fixed, places[0]) if len(runs) > 1 else places[:1] if places[0] % 2 else fixed
+    )
+    for i, mark in enumerate(marks):
+        if mark is not None:
+            runs[np.arange(len(runs))[i :: len(marks)], places[i :: len(marks)]] = mark
+    return np.moveaxis(runs.reshape(moved.shape), range(-len(axes), 0), axes)
+
+
+def with_specials(sampler: Sampler, values: Array) -> Array:
+    if values.dtype.kind != "f":
+        return values
+    once = planted(sampler, values, [np.nan, np.nan, np.inf, None, -np.inf, np.inf, -np.nan])
+    return planted(sampler, once, [None, None, None, None, None, -np.inf, np.nan])
+
+
+def _factors(sampler: Sampler, length: int) -> Array:
+    draws = sampler.draws
+    if sampler.problem["input"].dtype == "s32":
+        return sampler.generic("input") | 1  # even factors soon wrap a product to zero
+    if sampler.pattern == "exact":
+        sizes, rare = np.array([2.0, 0.5]), min(1.0, 6 / length)
+        return sampler.fill(
+            "input", lambda n: np.where(draws.chance(n, rare), draws.choice(n, sizes), 1) * -draws.signs(n)
+        )
+    spread = min(0.5, 30 / length)
+    return sampler.fill(
+        "input",
+        lambda n: (
+            (1 + draws.uniform(n, spread / 2, spread) * (-1) ** draws.integers(n, 0, 1)) * draws.signs(n)
+        ),
+    )
+
+
+def _codes(sampler: Sampler, length: int) -> Array:
+    """Near the zero point for a sum, which would saturate; about a level of their own for each mean."""
+    tensor, draws = sampler.problem["input"], sampler.draws
+    low, high = limits(tensor.dtype)
+    if sampler.problem.op == "reduce_sum" or sampler.pattern == "exact":
+        reach = max(1, 60 // math.isqrt(length))
+        steps = sampler.fill("input", lambda n: draws.integers(n, 1, reach)).astype("i2")
+        signs = sampler.fill("input", lambda n: draws.integers(n, 0, 1)).astype("i2") * 2 - 1
+        return np.asarray(
+            np.clip(tensor.quantization[1] + steps * signs, low, high).astype(sampler.generic("input").dtype)
+        )
+    shape = [1 if axis in _axes(sampler) else extent for axis, extent in enumerate(tensor.shape)]
+    noise = sampler.fill("input", lambda n: draws.integers(n, 0, 100))
+    return np.asarray(
+        noise + draws.integers(math.prod(shape), low, high - 100).astype(noise.dtype).reshape(shape)
+    )
+
+
+@makes_data(*REDUCTIONS, "arg_min", "arg_max", "top_k", "quantize_symmetric")
+def _reduced(sampler: Sampler) -> dict[str, Array]:
+    op, tensor, pattern, draws = sampler.problem.op, sampler.problem["input"], sampler.pattern, sampler.draws
+    length = max(1, math.prod(tensor.shape[axis] for axis in _axes(sampler)))
+    adds = op in ("reduce_mean", "reduce_sum")
+    if op == "reduce_prod" and pattern in ("random", "exact", "specials"):
+        values = _factors(sampler, length)
+    elif adds and tensor.dtype in QUANTIZED and pattern in ("random", "exact"):
+        values = _codes(sampler, length)
+    elif adds and tensor.dtype == "f16" and pattern == "exact" and length > 512:
+        # The sum must stay small for f16 to show one missing term.
+        values = sampler.fill(
+            "input", lambda n: draws.integers(n, 1, 4) * (-1) ** draws.integers(n, 0, 1) / 4
+        )
+    elif pattern == "peaks":
+        middle = 0 if tensor.dtype in FLOAT else sum(limits(tensor.dtype)) // 2
+        values = sampler.fill("input", lambda n: middle + draws.integers(n, -50, 50))
+        sign = -1 if op.endswith("min") or op == "quantize_symmetric" else 1
+        values = planted(sampler, values, [middle + sign * size for size in (99, 77, 88)])
+    else:
+        values = sampler.generic("input")
+    if op == "quantize_symmetric" and pattern == "few":
+        values[::2] = 0
+    return {"input": with_specials(sampler, values) if pattern == "specials" else values}
+
+
+@makes_data("instance_norm")
+def _images(sampler: Sampler) -> dict[str, Array]:
+    draws, (batch, _, _, channels) = sampler.draws, sampler.problem["input"].shape
+    made = {name: sampler.generic(name, "random") for name in ("gamma", "beta")}
+    if sampler.pattern == "offset":
+        return made | {"input": sampler.fill("input", lambda n: draws.uniform(n, 999.9, 1000.1))}
+    values = sampler.generic("input")
+    if sampler.pattern == "random":
+        values *= draws.uniform(batch * channels, 0.01, 4).astype(values.dtype).reshape(batch, 1, 1, channels)
+    if sampler.pattern == "specials":
+        values[0, -1, -1, ::3], values[-1, 0, 0, 1::5] = np.nan, np.inf
+    return made | {"input": values}

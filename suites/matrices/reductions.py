@@ -1,0 +1,139 @@
+"""Cases of the operators that reduce over axes, or find a position along one."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+from opconform.reference.dtypes import FLOAT, QUANTIZED
+from opconform.reference.operators import find
+
+from ..case import Case
+from ..catalogue import CATALOGUE, Suite
+from ..matrix import Shape, invalid, matrix
+from .reduced_data import REDUCTIONS
+from .sizes import LARGE, UNEVEN, boundaries, every_layout, named, tails
+
+MEAN = "reduce_mean"
+
+
+def _over(op: str, *axes: int) -> dict[str, Any]:
+    return {"axes": list(axes)} if op in REDUCTIONS else {"axis": axes[0]}
+
+
+def _telling(op: str) -> str:
+    """The pattern in which one missed element changes the result."""
+    return "peaks" if op.endswith(("min", "max")) else "exact"
+
+
+def _smoke(op: str) -> Iterator[Case]:
+    dtypes = ["f32", "f16", "qasymm8"] if op == MEAN else ["f32"]
+    yield from matrix(op, dtypes, [(7, 37)], [_over(op, 0), _over(op, 1)], UNEVEN)
+    yield from matrix(op, ["f32"], [(2, 1100)], [_over(op, 1)], data=[_telling(op)])
+    yield from matrix(op, ["f32"], [(600, 3)], [_over(op, 0)], data=[_telling(op)])
+
+
+def _standard(op: str, wide: bool) -> Iterator[Case]:
+    dtypes, telling, layouts = find(op).inputs["input"], [_telling(op)], every_layout(wide)
+    thorough = wide or op == MEAN
+
+    def both_ways(types: Iterable[Any], lengths: Iterable[int], others: int, **rest: Any) -> Iterator[Case]:
+        lengths = list(lengths)
+        yield from matrix(op, types, [(others, n) for n in lengths], [_over(op, 1)], **rest)
+        yield from matrix(op, types, [(n, others) for n in lengths], [_over(op, 0)], **rest)
+
+    for dtype in dtypes:
+        lengths = tails(dtype if thorough else "f32", wide)
+        yield from matrix(
+            op, [dtype], [(9, n) for n in lengths], [_over(op, 1)], layouts if wide else ["aligned"], telling
+        )
+        if thorough or dtype in FLOAT:
+            yield from matrix(
+                op,
+                [dtype],
+                [(5, n) for n in lengths],
+                [_over(op, 0), _over(op, 1)],
+                layouts if wide else ["dense"],
+            )
+    yield from both_ways(dtypes if thorough else ["f32"], boundaries(wide), 5, data=telling)
+    yield from both_ways(dtypes, [2, 3, 100, 777, 20011], 21, layouts=UNEVEN, data=telling)
+    yield from matrix(op, ["f32"], [(3, n) for n in boundaries(wide)], [_over(op, 0)])
+    yield from matrix(op, ["f32"], [(n, 3) for n in (257, 65537)], [_over(op, 1)], layouts)
+    yield from matrix(op, dtypes, [(300_007,)], [_over(op, 0)], data=telling)
+    patterns = ["random", "specials", "negative", "positive", "few"]
+    patterns += [] if op == "reduce_prod" else ["high", "low", "tiny", "wide"]
+    patterns += ["edges", "bits"] if op.endswith(("min", "max")) else []
+    yield from both_ways(dtypes, [3, 37], 35, layouts=layouts if thorough else ["aligned"], data=patterns)
+    if op != "reduce_prod":
+        yield from both_ways(dtypes, [700, 17000], 8, data=["specials", "few", "negative", "positive"])
+    for axis in (0, 2, 5, -1, -6):
+        yield from matrix(
+            op, dtypes if thorough else ["f32"], [(2, 3, 4, 1, 2, 5)], [_over(op, axis)], layouts
+        )
+    yield from matrix(op, ["f32"], [(0, 3), (1, 1), (4, 1), (2, 3, 0)], [_over(op, 1)], layouts)
+    yield invalid(op, "axis", _over(op, 2), input=("f32", (2, 3)))
+    yield invalid(op, "u16", _over(op, 0), input=("u16", (2, 3)))
+    if op in ("reduce_sum", "reduce_prod"):
+        yield from matrix(op, dtypes, [(0, 19), (19, 0), (0,)], [_over(op, 0), _over(op, -1)], layouts)
+    else:
+        yield invalid(op, "nothing-to-reduce", _over(op, 1), input=("f32", (2, 0)))
+    if op in REDUCTIONS:
+        yield from _several_axes(op, dtypes, thorough, layouts)
+    if op in (MEAN, "reduce_sum"):
+        yield from _sums(op, wide)
+
+
+def _several_axes(op: str, dtypes: Iterable[str], thorough: bool, layouts: tuple[str, ...]) -> Iterator[Case]:
+    subsets = [list(axes) for count in range(5) for axes in combinations(range(4), count)]
+    attrs = [{"axes": axes} | keep for axes in subsets for keep in ({}, {"keep_dims": True})]
+    yield from matrix(
+        op, dtypes if thorough else ["f32"], [(2, 3, 5, 19)], attrs, layouts if thorough else ["padded"]
+    )
+    odd = [{"axes": axes} for axes in ([0, 2, 4], [5, 3, 1], [1, 1, -5], [-1, 0], [0, 1, 2, 3, 4, 5])]
+    yield from matrix(op, dtypes, [(2, 3, 2, 2, 3, 5)], odd, UNEVEN, [_telling(op), "random"])
+    yield from matrix(op, dtypes, [(), (19,)], [{"axes": []}], ["offset"])
+    layers: list[tuple[Shape, list[int]]] = [
+        ((1, 7, 7, 1280), [1, 2]),
+        ((2, 320, 7, 7), [2, 3]),
+        ((1, 56, 56, 3), [1, 2]),
+    ]
+    for shape, axes in layers:
+        yield from matrix(op, dtypes if thorough else ["f32"], [shape], [{"axes": axes, "keep_dims": True}])
+    yield invalid(op, "other-output-type", {"axes": [0]}, input=("f32", (2, 3)), output=("f16", None))
+
+
+def _sums(op: str, wide: bool) -> Iterator[Case]:
+    # One f32 accumulator drifts over so many terms, and one of f16 overflows.
+    yield from matrix(op, ["f32"], [(2**20,), (2**20, 2)], [{"axes": [0]}], data=["tenths"])
+    yield from matrix(op, ["f32"], [(1024, 1024)], [{"axes": [0, 1]}], ["padded"], ["tenths"])
+    yield from matrix(
+        op, ["f16"], [(2, 4100), (4100, 2)], [{"axes": [0]}, {"axes": [1]}], data=["tenths", "high"]
+    )
+    for dtype in QUANTIZED:
+        for length in (2, 4, 49, 1024, 20011):
+            # So fine an output that it shows one step of one input, and a coarser one with ties.
+            step = 0.5 / length if op == MEAN else 0.5
+            types = [(f"{dtype}=0.5,20", f"{dtype}={step * factor:.6g},61") for factor in (1, 2, 3.3)]
+            yield from matrix(op, types, [(35, length)], [{"axes": [1]}], data=["exact"])
+            yield from matrix(op, types, [(length, 35)], [{"axes": [0]}], data=["exact"])
+    # 255 times this many is past 2^31.
+    count = 8_500_000
+    overflowing = [("qasymm8=1,0", f"qasymm8={2 if op == MEAN else 2 * count},0")]
+    yield from matrix(op, overflowing, [(count,), *[(count, 2)] * wide], [{"axes": [0]}], data=["high"])
+
+
+def _bench(op: str) -> Iterator[Case]:
+    yield from named("large", matrix(op, ["f32"], [LARGE], [_over(op, 0), _over(op, 1)]))
+    if op == MEAN:
+        yield from named("large", matrix(op, ["f32"], [LARGE], [_over(op, 0, 1)]))
+        yield from named("large", matrix(op, ["f32"], [(1069, 1280, 7, 7)], [_over(op, 2, 3)]))
+        yield from named("large", matrix(op, ["f32"], [(1069, 7, 7, 1280)], [_over(op, 1, 2)]))
+        yield from named("large", matrix(op, ["f16"], [(87381, 768)], [_over(op, 1)]))
+        yield from named("large", matrix(op, ["f32"], [(16411, 4001)], [_over(op, 0), _over(op, 1)]))
+        yield from named("layer", matrix(op, ["f32"], [(1, 7, 7, 1280)], [_over(op, 1, 2)]))
+    else:
+        yield from named("layer", matrix(op, ["f32"], [(128, 1000)], [_over(op, 1)]))
+
+
+for _op in (*REDUCTIONS, "arg_min", "arg_max"):
+    CATALOGUE[_op] = Suite(partial(_smoke, _op), partial(_standard, _op), partial(_bench, _op))

@@ -1,0 +1,53 @@
+"""The sizes at which kernels go wrong, and other pieces that many matrices share."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import structs
+
+from opconform.reference.dtypes import STORAGE, Array
+
+from ..case import Case
+from ..data import Sampler, makes_data
+
+WIDEST_VECTOR = 64  # bytes
+ELEMENT_SIZES = ("u8", "f16", "f32")  # one dtype of each size, for operators that only move data
+UNEVEN = ("padded", "aligned")  # between them, these reach the scalar and the vector path of any kernel
+# Around the sizes of work-groups and unrolled loops, the row widths that have broken real kernels, and the
+# sizes at which work is split among threads and passes.
+BOUNDARIES = (63, 64, 65, 127, 128, 129, 255, 256, 257, 511, 512, 513, 767, 768, 769, 1023, 1024, 1025)
+BOUNDARIES += (2047, 2048, 2049, 4095, 4096, 4097, 8191, 8192, 8193, 16383, 16384, 16385)
+INDEX_LIMITS = (32767, 32769, 65535, 65537)  # past what 15 and 16 bits can count
+LARGE = (16384, 4096)  # for benchmarks: far larger than any cache
+HUGE = 2**31 + 77  # elements: past what 31 bits can count
+STREAMED = 2_100_001  # f32 elements: enough for kernels to write past the cache
+
+
+def tails(dtype: str, wide: bool = False) -> range:
+    """Every length up to two of the widest vectors, and one more."""
+    return range(1, (8 if wide else 2) * WIDEST_VECTOR // STORAGE[dtype.partition("=")[0]].itemsize + 2)
+
+
+def boundaries(wide: bool) -> list[int]:
+    return [n + step for n in BOUNDARIES + INDEX_LIMITS for step in ((-17, 0, 17) if wide else (0,))]
+
+
+def every_layout(wide: bool) -> tuple[str, ...]:
+    return ("dense", "offset", *UNEVEN) if wide else ("dense", *UNEVEN)
+
+
+def named(name: str, cases: Iterable[Case]) -> Iterator[Case]:
+    """Benchmarks are called large-... or layer-..., so that `-k` can pick either kind."""
+    return (structs.replace(case, name=f"{name}/{case.name}") for case in cases)
+
+
+def movable(sampler: Sampler, name: str = "input") -> Array:
+    """Bools are 0 or 1 here: a copy keeps any other byte, yet a bool is written as 0 or 1."""
+    values = sampler.generic(name)
+    return (values != 0).view("u1") if sampler.problem[name].dtype == "bool" else values
+
+
+@makes_data(
+    "strided_slice", "pad", "split", "space_to_depth", "depth_to_space", "space_to_batch", "batch_to_space"
+)
+def _moved(sampler: Sampler) -> dict[str, Array]:
+    return {"input": movable(sampler)}

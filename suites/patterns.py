@@ -1,0 +1,135 @@
+"""Patterns of values that suit any operator. Each gives `count` numbers for a dtype."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from opconform.reference.dtypes import FLOAT, INTEGER, STORAGE, Array, limits
+
+from .draws import Draws
+
+
+@cache
+def edge_values(dtype: str) -> Array:
+    """Limits of every type and their neighbours, ties, subnormals, zeros, infinities and NaN."""
+    ends = sorted({end for other in INTEGER for end in limits(other)})
+    if dtype == "bool":
+        return np.array([0, 1, 2, 0, 128, 254, 0, 255], "u1")
+    if dtype not in FLOAT:
+        low, high = limits(dtype)
+        # Integers that f16 and f32 must round, to even, up and down; and the last before f16's infinity.
+        rounded = [2049, 2051, 65519, 65520, 2**24 + 1, 2**24 + 3, 2**25 + 3, 2**31 + 129, 2**31 - 64]
+        values = {
+            sign * n
+            for n in [end + step for end in ends for step in (-1, 0, 1)] + rounded
+            for sign in (1, -1)
+        }
+        return np.array(sorted(n for n in values if low <= n <= high), STORAGE[dtype])
+    info, half = np.finfo(STORAGE[dtype]), np.finfo("f2")
+    sizes = [abs(end) + step for end in ends for step in (0, 0.5, 0.75, 1)] + [
+        1.5,
+        2.5,
+        3.5,
+        0.49999997,
+        1e10,
+    ]
+    sizes += [2**31 - 128, 2**32 - 256, 2**23 + 1, 65504, 65519.996, 65520, 1 + 2**-11, 1 + 3 * 2**-11]
+    sizes += [1 + 2**-11 + 2**-23, 2**-25, 1.0000001 * 2**-25, 3 * 2**-25, float(half.tiny) - 2**-25]
+    sizes += [
+        float(n) for n in (info.max, info.tiny, info.smallest_subnormal, info.tiny - info.smallest_subnormal)
+    ]
+    with np.errstate(over="ignore"):
+        distinct = np.unique(np.array([*sizes, np.inf]).astype(STORAGE[dtype]))
+    signalling = np.array([0x7C01 if dtype == "f16" else 0x7F800001], f"u{distinct.itemsize}").view(
+        distinct.dtype
+    )
+    positive = np.concatenate([distinct, np.array([np.nan], distinct.dtype), signalling])
+    return np.concatenate([positive, -positive])
+
+
+def _bits(draws: Draws, count: int, dtype: str) -> Array:
+    storage = STORAGE[dtype]
+    return draws.raw(count).astype(f"u{storage.itemsize}").view(storage)
+
+
+def _random(draws: Draws, count: int, dtype: str) -> Array:
+    """Full mantissas, both signs, and not centred on zero."""
+    if dtype == "bool":
+        return draws.integers(count, 1, 255) * draws.chance(count, 0.5)
+    return draws.uniform(count, -1, 3) if dtype in FLOAT else _bits(draws, count, dtype)
+
+
+def _exact(draws: Draws, count: int, dtype: str) -> Array:
+    """Small multiples of one power of two, none zero, so that every term of a sum counts and no sum rounds."""
+    return (
+        draws.integers(count, 1, 4) * draws.signs(count) / 4 if dtype in FLOAT else _bits(draws, count, dtype)
+    )
+
+
+def _one_side(sign: int) -> Callable[[Draws, int, str], Array]:
+    def pattern(draws: Draws, count: int, dtype: str) -> Array:
+        if dtype in FLOAT:
+            return sign * draws.uniform(count, 0.5, 4)
+        low, high = limits(dtype)
+        middle = (low + high + 1) // 2
+        return draws.integers(count, middle + 1, high) if sign > 0 else draws.integers(count, low, middle - 1)
+
+    return pattern
+
+
+def _extreme(side: int) -> Callable[[Draws, int, str], Array]:
+    """For floats, values whose sum f16 cannot hold."""
+    return lambda draws, count, dtype: (
+        draws.integers(count, 24, 31) * (1024 if side else -1024)
+        if dtype in FLOAT
+        else np.full(count, limits(dtype)[side])
+    )
+
+
+def _few(draws: Draws, count: int, dtype: str) -> Array:
+    """Many ties, the two zeros among them."""
+    if dtype in FLOAT:
+        return draws.choice(count, np.array([-1.5, -0.0, 0.0, -0.0, 0.0, 2.0]))
+    low, high = limits(dtype)
+    return draws.choice(count, np.array([low, low + 1, high - 1, high]))
+
+
+def _tiny(draws: Draws, count: int, dtype: str) -> Array:
+    """Subnormals, and the first normal values."""
+    if dtype not in FLOAT:
+        return draws.integers(count, 0, 3)
+    info = np.finfo(STORAGE[dtype])
+    return draws.uniform(count, -1, 2) * float(info.tiny)
+
+
+def _wide(draws: Draws, count: int, dtype: str) -> Array:
+    """Sizes spread over many binades."""
+    if dtype in FLOAT:
+        return np.ldexp(draws.uniform(count, 1, 2), draws.integers(count, -7, 6)) * draws.signs(count)
+    return _bits(draws, count, dtype) >> draws.integers(count, 0, 8 * STORAGE[dtype].itemsize - 1)
+
+
+def _sweep(draws: Draws, count: int, dtype: str, start: int = 0) -> Array:
+    """Consecutive bit patterns."""
+    storage = STORAGE[dtype]
+    return np.arange(start, start + count, dtype="u8").astype(f"u{storage.itemsize}").view(storage)
+
+
+PATTERNS: dict[str, Callable[..., Array]] = {
+    "random": _random,
+    "exact": _exact,
+    "bits": _bits,
+    "edges": lambda draws, count, dtype: draws.choice(count, edge_values(dtype)),
+    "positive": _one_side(1),
+    "negative": _one_side(-1),
+    "high": _extreme(1),
+    "low": _extreme(0),
+    "few": _few,
+    "tiny": _tiny,
+    "wide": _wide,
+    "tenths": lambda draws, count, dtype: np.full(count, 0.1 if dtype in FLOAT else 1),
+    "sweep": _sweep,
+    # These mean something only to the operators whose matrices use them, and are random data otherwise.
+    **dict.fromkeys(("ties", "specials", "peaks", "offset"), _random),
+}
