@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from .control import loop, sweep, when
 from .vector import BUILDER, Value, at_most, bit_width, call, constant, lane_numbers, llvm_type, type_suffix
@@ -55,7 +54,8 @@ def prefetch(address: Value) -> None:
 
 def stack(size: int) -> Value:
     builder = BUILDER.get()
-    slot = cgutils.alloca_once(builder, ir.ArrayType(ir.IntType(8), size))
+    with builder.goto_entry_block():  # not numba's helper, which would zero it byte by byte
+        slot = builder.alloca(ir.ArrayType(ir.IntType(8), size))
     slot.align = LINE
     return Value(builder.ptrtoint(slot, ir.IntType(64)), "s64")
 
