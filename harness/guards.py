@@ -54,7 +54,7 @@ class Guarded:
     """A tensor on a device. A fenced one has no band behind it, so that any access there is caught."""
 
     def __init__(
-        self, device: Device, tensor: Tensor, needs: Needs, values: Array, is_output: bool, launch: int
+        self, device: Device, tensor: Tensor, needs: Needs, values: Array | int, is_output: bool, launch: int
     ) -> None:
         self.tensor, self._border, self.origin = tensor, needs.border * is_output, device.guard_bytes
         fenced = device.fences and launch > 0

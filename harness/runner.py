@@ -17,10 +17,10 @@ from .worker import WorkerSpec
 BATCH = 200
 
 
-def batches(cases: Sequence[Case]) -> deque[list[Case]]:
+def batches(cases: Sequence[Case], size: int = BATCH) -> deque[list[Case]]:
     """Each of one operator, so that a lane compiles little that another one does too."""
     by_op = [list(group) for _, group in groupby(cases, lambda case: case.op)]
-    return deque(group[i : i + BATCH] for group in by_op for i in range(0, len(group), BATCH))
+    return deque(group[i : i + size] for group in by_op for i in range(0, len(group), size))
 
 
 @dataclass
@@ -38,9 +38,10 @@ def run_locally(
     baseline: Baseline,
     emit: Callable[[Result | Note], None],
     starting: Callable[[int, str, Case], None],
+    batch: int = BATCH,
 ) -> None:
     """`starting` gets the job's number, the device and the case. Both callbacks are called from threads."""
-    queues = [_Queue(spec, batches(cases)) for spec, cases in work.items()]
+    queues = [_Queue(spec, batches(cases, batch)) for spec, cases in work.items()]
     lanes: list[Lane] = []
     lock, cancelled = threading.Lock(), threading.Event()
 
@@ -62,8 +63,8 @@ def run_locally(
                 with lock:
                     if not queue.batches:
                         return
-                    batch = take()
-                for line in lane.run(batch, lambda case: starting(job, queue.spec.device, case)):
+                    cases = take()
+                for line in lane.run(cases, lambda case: starting(job, queue.spec.device, case)):
                     if cancelled.is_set():
                         return
                     emit(line)

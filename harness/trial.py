@@ -42,7 +42,7 @@ class Trial:
         self.tensors = {
             name: Guarded(
                 device, tensor, needs, x[name] if name in x else poisons.get(name, 0), name not in x, number
-            )  # type: ignore[arg-type]
+            )
             for name, tensor in problem.tensors.items()
         }
         self.transfer_seconds = time.perf_counter() - start

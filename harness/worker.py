@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
@@ -145,16 +145,25 @@ class Worker:
     def abort(self) -> None:
         """From any thread: ends the call in flight, and every later one."""
         self._closed.set()
-        self._kill()
+        self._signal(signal.SIGKILL)
 
-    def _kill(self) -> None:
+    @contextlib.contextmanager
+    def awake(self) -> Iterator[Self]:
+        """Afterwards it is frozen, so that its spinning threads take nothing from the next one to be timed."""
+        self._signal(signal.SIGCONT)
+        try:
+            yield self
+        finally:
+            self._signal(signal.SIGSTOP)
+
+    def _signal(self, number: signal.Signals) -> None:
         if process := self._process:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+                os.killpg(process.pid, number)
 
     def stop(self) -> None:
         if process := self._process:
-            self._kill()
+            self._signal(signal.SIGKILL)
             self._process = None
             # A process stuck in a driver may outlast even SIGKILL.
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .comparison import verdict_in_pairs
 from .gate import Verdict
 from .record import Result
 
 CACHED_BYTES = 8 << 20  # smaller cases are timed with a warm cache, and held against the cache's bandwidth
 SUSPECT_FRACTION = 1.25  # noise and the mix of reads and writes explain up to here
+PAIRED_THRESHOLD = 5.0  # percent
 
 
 class Speed(NamedTuple):
@@ -18,6 +20,7 @@ class Speed(NamedTuple):
     ceiling_fraction: float | None = None
     spread: float | None = None  # the samples' interquartile range over their median
     speedup: float | None = None  # the fastest other device's time over this one's
+    paired: str = ""  # this one against that: faster, slower, same or cannot tell
 
     @property
     def suspect(self) -> bool:
@@ -63,12 +66,14 @@ def speeds(verdict: Verdict) -> dict[tuple[str, str], Speed]:
     for result in timed:
         assert result.time_us and result.work
         seconds, (read, written, operations) = result.time_us / 1e6, result.work
-        others = [other.time_us or 0 for other in sampled.get(result.case, ()) if other is not result]
+        others = (other for other in sampled.get(result.case, ()) if other is not result)
+        rival = min(others, key=lambda other: other.time_us or 0, default=None)
         figures[result.device, result.case] = Speed(
             (read + written) / seconds / 1e9,
             operations / seconds / 1e9 if operations else None,
             least_seconds(result, rates[result.device]) / seconds if result.device in rates else None,
             _spread(result.samples_us),
-            min(others) / result.time_us if others else None,
+            (rival.time_us or 0) / result.time_us if rival else None,
+            verdict_in_pairs(rival.samples_us, result.samples_us, PAIRED_THRESHOLD) if rival else "",
         )
     return figures

@@ -9,12 +9,14 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from .comparison import Comparison
 from .gate import PASSING, STATUSES, Row, Verdict
 from .record import ModelCoverage
 from .speed import Speed, geometric_mean, speeds
 from .text import printable, repro_command
 
 SHOWN_PER_GROUP, SHOWN_GROUPS = 2, 12
+SHOWN_CHANGES = 40
 
 
 def say(console: Console, text: str, style: str = "") -> None:
@@ -101,19 +103,26 @@ def _print_speeds(console: Console, verdict: Verdict) -> None:
         rest = f"{ceilings.rates['flops'] / 1e9:.0f} GFLOP/s; launch {1e6 / ceilings.rates['latency']:.1f} us"
         say(console, f"Ceilings of {ceilings.device}: {rates} GB/s; {rest}")
     for name in verdict.devices:
-        grid = table(name, "time us", "spread", "GB/s", "of ceiling", "vs best other")
-        timed = {
-            row.result.case: row.result
-            for row in verdict.rows
-            if (name, row.result.case) in figures and row.result.device == name
-        }
-        for case, result in timed.items():
-            speed = figures[name, case]
-            add_row(grid, case, f"{result.time_us:.1f}", f"{speed.spread or 0:.0%}", *_figures(speed))
+        grid = table(name, "time us", "spread", "GB/s", "of ceiling", "vs best other", "")
+        timed = {row.result.case: row.result for row in verdict.rows if row.result.device == name}
+        own = {case: figures[name, case] for case in timed if (name, case) in figures}
+        for case, speed in own.items():
+            add_row(
+                grid,
+                case,
+                f"{timed[case].time_us:.1f}",
+                f"{speed.spread or 0:.0%}",
+                *_figures(speed),
+                speed.paired,
+            )
         for label, word in (("geometric mean of large-*", "/large"), ("geometric mean", "")):
-            if chosen := [figures[name, case] for case in timed if word in case]:
+            if chosen := [speed for case, speed in own.items() if word in case]:
+                gbps, fraction, speedup = map(
+                    geometric_mean,
+                    zip(*((s.gbps, s.ceiling_fraction, s.speedup) for s in chosen), strict=True),
+                )
                 add_row(
-                    grid, label, "", "", *_figures(Speed(*map(geometric_mean, zip(*chosen, strict=True))))
+                    grid, label, "", "", *_figures(Speed(gbps, ceiling_fraction=fraction, speedup=speedup))
                 )
         console.print(grid)
     if any(speed.suspect for speed in figures.values()):
@@ -138,3 +147,23 @@ def print_verdict(console: Console, verdict: Verdict, folder: Path) -> None:
         say(console, problem, "red")
     say(console, verdict.summary, "bold red" if verdict.exit_status else "bold green")
     say(console, f"Report: {folder / 'report.html'}")
+
+
+def print_comparison(console: Console, comparison: Comparison) -> None:
+    for difference in comparison.differences:
+        say(console, f"Differs: {difference}", "yellow")
+    changes = sorted(comparison.changes, key=lambda change: not change.regression)
+    for change in changes[:SHOWN_CHANGES]:
+        words = f"{change.old} -> {change.new}: {change.device} {change.case} {change.message}"
+        say(console, words.rstrip(), "red" if change.regression else "")
+    if len(changes) > SHOWN_CHANGES:
+        say(console, f"... and {len(changes) - SHOWN_CHANGES} more changes; --out writes them all")
+    if comparison.timings:
+        grid = table("device", "case", "old us", "new us", "new/old", "verdict")
+        for t in comparison.timings:
+            verdict = Text(t.verdict, {"slower": "red", "faster": "green"}.get(t.verdict, ""))
+            add_row(grid, t.device, t.case, f"{t.old_us:.1f}", f"{t.new_us:.1f}", f"{t.ratio:.2f}", verdict)
+        console.print(grid)
+    for problem in comparison.problems:
+        say(console, problem, "red")
+    say(console, comparison.summary, "bold red" if comparison.exit_status else "bold green")

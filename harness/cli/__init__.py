@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from . import listing, records, running
+from . import benchmarking, listing, records, running
 
 
 class _Commands(click.Group):
@@ -35,5 +35,5 @@ def main() -> None:
     """
 
 
-for _command in (*listing.COMMANDS, *running.COMMANDS, *records.COMMANDS):
+for _command in (*listing.COMMANDS, *running.COMMANDS, *benchmarking.COMMANDS, *records.COMMANDS):
     main.add_command(_command)

@@ -7,9 +7,9 @@ from msgspec import structs
 
 from opconform.reference import Problem
 
-from ..lowering import LOWERINGS
+from ..lowering import LOWERINGS, lower
 from ..lowering.kernel import LoweredKernel
-from ..lowering.loop import Loop
+from ..lowering.loop import Loop, flatten
 from ..lowering.view import ITEMSIZE
 from ..sources import source_hash
 from . import tuning
@@ -28,8 +28,7 @@ class OpenCLKernel(LoweredKernel[Call]):
 
     def __init__(self, device: "OpenCLDevice", problem: Problem) -> None:
         self.variants: list[Variant] = []
-        per_unit = GPU_ELEMENTS_PER_UNIT if device.is_gpu else CPU_ELEMENTS_PER_UNIT
-        super().__init__(device, problem, device.compute_units * per_unit)
+        super().__init__(device, problem, device.parallelism)
         tuned = (v for v in dict.fromkeys(self.variants) if v.name in device.choices)
         self.variant = " ".join(f"{v.name}:group={v.group},width={v.width},batch={v.batch}" for v in tuned)
 
@@ -59,6 +58,10 @@ class OpenCLDevice(OpenCLBase):
         self.choices = tuning.load(tuning.tuning_path(tuning_file), self.tuning_key)
         self.render: Callable[[Variant], str] = render
 
+    @property
+    def parallelism(self) -> int:
+        return self.compute_units * (GPU_ELEMENTS_PER_UNIT if self.is_gpu else CPU_ELEMENTS_PER_UNIT)
+
     def operators(self) -> Collection[str]:
         return LOWERINGS.keys()
 
@@ -73,18 +76,19 @@ class OpenCLDevice(OpenCLBase):
         )
         return Choice(group=256, width=4 if widest >= 4 else 8, batch=4)
 
+    def _wanted(self, loop: Loop) -> Variant:
+        step, default = loop.step, self._default_choice(loop)
+        variant = Variant(step.primitive, step.formula, loop.dtypes, self.is_gpu, *structs.astuple(default))
+        return variant._replace(**structs.asdict(self.choices.get(variant.name, default)))
+
+    def choices_for(self, problem: Problem) -> dict[str, Choice]:
+        """The kernels that a problem needs, found without building them."""
+        variants = (self._wanted(flatten(step)) for step in lower(problem, self.parallelism).steps)
+        return {variant.name: Choice(variant.group, variant.width, variant.batch) for variant in variants}
+
     def variant_for(self, loop: Loop) -> Variant:
         """Built, and with a work-group that both the device and this very kernel allow."""
-        step = loop.step
-        variant = Variant(
-            step.primitive,
-            step.formula,
-            loop.dtypes,
-            self.is_gpu,
-            *structs.astuple(self._default_choice(loop)),
-        )
-        if choice := self.choices.get(variant.name):
-            variant = variant._replace(**structs.asdict(choice))
+        step, variant = loop.step, self._wanted(loop)
         while True:
             limit = self.runtime.group_limit(
                 self.runtime.kernel(self.render(variant), self.options, step.primitive)

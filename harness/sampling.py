@@ -1,0 +1,80 @@
+"""The worker's side of a benchmark: holds one case's buffers, and times launches on them."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import cycle
+
+from opconform.impl.device import Buffer, Kernel
+from opconform.reference import Problem
+from opconform.reference.operator import work
+from opconform.reference.operators import find
+from opconform.reports.speed import CACHED_BYTES
+from opconform.suites import Case
+from opconform.suites.data import input_values
+
+from .check import Context
+from .guards import Guarded, honouring
+
+COLD_BYTES = 256 << 20  # a large case takes turns among sets of buffers that add up to this
+BURST_SECONDS = 0.008
+BURST_LAUNCHES = 200
+PROBE_BURSTS = 3
+
+
+def prepare(context: Context, case: Case) -> tuple[Problem, list[dict[str, Buffer]]]:
+    device, problem = context.device, case.resolve()[0]
+    needs = device.needs(problem)
+    problem = honouring(problem, needs)
+    x, (read, written, _) = input_values(case, problem, context.seed), work(find(case.op), problem)
+    affordable = context.max_memory // (3 * sum(tensor.span for tensor in problem.tensors.values()) + 1)
+    count = (
+        1 if read + written < CACHED_BYTES else max(1, min(-(-COLD_BYTES // (read + written)), affordable))
+    )
+    tensors = problem.tensors.items()
+    return problem, [
+        {
+            name: Guarded(device, t, needs, x.get(name, 0), name not in x, launch=0).buffer
+            for name, t in tensors
+        }
+        for _ in range(count)
+    ]
+
+
+def warmed_up(kernel: Kernel, sets: list[dict[str, Buffer]]) -> Iterator[Callable[[], float]]:
+    runs = [kernel.bind(buffers).run for buffers in sets]
+    for run in runs:
+        run()
+    return cycle(runs)
+
+
+def burst(runs: Iterator[Callable[[], float]]) -> tuple[float, float]:
+    """The median kernel seconds of a few launches in a row, and the median that a launch takes beyond them."""
+    kernel, overhead, deadline = [], [], time.perf_counter() + BURST_SECONDS
+    while len(kernel) < 2 or (time.perf_counter() < deadline and len(kernel) < BURST_LAUNCHES):
+        run, start = next(runs), time.perf_counter()
+        kernel.append(run())
+        overhead.append(time.perf_counter() - start - kernel[-1])
+    # The first launch wakes the threads, which another device's turn has put to sleep.
+    return statistics.median(kernel[1:]), statistics.median(overhead[1:])
+
+
+def hold(context: Context, case: Case | None) -> None:
+    context.held.pop("runs", None)
+    if case:
+        problem, sets = prepare(context, case)
+        context.held["runs"] = warmed_up(context.device.configure(problem), sets)
+
+
+def sample(context: Context) -> tuple[float, float]:
+    return burst(context.held["runs"])
+
+
+def measure_ceilings(context: Context) -> dict[str, float]:
+    """For each ceiling, the best burst of the best probe."""
+    rates: dict[str, float] = defaultdict(float)
+    for probe in context.device.probes() * PROBE_BURSTS:
+        seconds, _ = burst(cycle([probe.run]))
+        rates[probe.ceiling] = max(rates[probe.ceiling], probe.amount / max(seconds, 1e-9))
+    return dict(rates)
