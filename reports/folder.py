@@ -4,9 +4,16 @@ from pathlib import Path
 
 from .gate import Verdict
 from .junit import write_junit
+from .run_page import write_run_page
+from .summary import write_summary
 from .table import write_csv
 
-WRITERS = {"results.csv": write_csv, "junit.xml": write_junit}
+WRITERS = {
+    "results.csv": write_csv,
+    "junit.xml": write_junit,
+    "summary.md": write_summary,
+    "report.html": write_run_page,
+}
 
 
 def write_reports(verdict: Verdict, folder: Path) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .gate import Verdict, judge
 from .record import read_record
@@ -16,60 +17,52 @@ from .text import not_a_formula, printable
 if TYPE_CHECKING:
     import pandas as pd
 
-_FROM_RESULT = (
-    "time_us",
-    "compile_us",
-    "transfer_us",
-    "launch_us",
-    "range_used",
-    "kind",
-    "wrong",
-    "host",
-    "tuning",
-)
-COLUMNS = (
-    "device",
-    "op",
-    "case",
-    "status",
-    "message",
-    *_FROM_RESULT,
-    *Speed._fields,
-    "dtypes",
-    "shape",
-    "bytes",
-)
-_NO_SPEED = Speed()
+_MEASURED = ("time_us", "compile_us", "transfer_us", "launch_us", "range_used")
 
 
-def _rows(verdict: Verdict) -> Iterator[tuple[object, ...]]:
-    figures = speeds(verdict)
-    for status, message, result in verdict.rows:
-        yield (
-            *(result.device, result.op, result.case, status, message),
-            *[getattr(result, name) for name in _FROM_RESULT],
-            *figures.get((result.device, result.case), _NO_SPEED),
-            " ".join(result.dtypes),
-            "x".join(map(str, result.shape)),
-            sum(result.work[:2]) if result.work else None,
-        )
+def columns(verdict: Verdict, figures: Mapping[tuple[str, str], Speed]) -> dict[str, list[Any]]:
+    results, untimed = [row.result for row in verdict.rows], Speed()
+    found = [figures.get((result.device, result.case), untimed) for result in results]
+    shapes = {shape: "x".join(map(str, shape)) for shape in {result.shape for result in results}}
+
+    def fields(objects: Iterable[object], *names: str) -> dict[str, list[Any]]:
+        return {name: list(map(attrgetter(name), objects)) for name in names}
+
+    return {
+        **fields(results, "device", "op", "case"),
+        **fields(verdict.rows, "status", "message"),
+        **fields(results, *_MEASURED, "kind", "wrong", "host", "tuning"),
+        **fields(found, *Speed._fields),
+        "dtypes": [" ".join(result.dtypes) for result in results],
+        "shape": [shapes[result.shape] for result in results],
+        "bytes": [result.work[0] + result.work[1] if result.work else None for result in results],
+    }
 
 
 def load_run(run: str | PathLike[str]) -> pd.DataFrame:
-    """A run's folder, or its `run.jsonl`, with the columns of `results.csv`."""
+    """A run's folder, or its `run.jsonl`, with the columns of `results.csv`. A missing figure is NaN."""
     import pandas as pd
 
-    return pd.DataFrame(_rows(judge(read_record(Path(run)))), columns=list(COLUMNS))
+    verdict = judge(read_record(Path(run)))
+    frame = pd.DataFrame(columns(verdict, speeds(verdict)))
+    return frame.astype(dict.fromkeys((*_MEASURED, *Speed._fields, "bytes"), float))
+
+
+def converted(column: Sequence[object], convert: Callable[[object], object]) -> list[object]:
+    """Values repeat a great deal, so each is converted once."""
+    forms = {value: convert(value) for value in set(column)}
+    return list(map(forms.get, column))
 
 
 def _cell(value: object) -> object:
     if isinstance(value, str):
-        return value and not_a_formula(printable(value))
+        return not_a_formula(printable(value))
     return f"{value:.6g}" if isinstance(value, float) else value
 
 
 def write_csv(verdict: Verdict, path: Path) -> None:
+    table = columns(verdict, speeds(verdict))
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(COLUMNS)
-        writer.writerows(map(_cell, row) for row in _rows(verdict))
+        writer.writerow(table)
+        writer.writerows(zip(*(converted(column, _cell) for column in table.values()), strict=True))

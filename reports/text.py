@@ -8,6 +8,8 @@ from .gate import Verdict
 from .record import Result
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# In many countries a spreadsheet also starts a cell after a semicolon.
+_FORMULA = re.compile(r"(^|[;\t\n])(?=[ \"]*[=+@-])")
 
 
 def printable(text: str) -> str:
@@ -15,8 +17,19 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def clipped(text: str, most: int) -> str:
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
 def not_a_formula(text: str) -> str:
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return _FORMULA.sub(r"\1'", text)
+
+
+def code_span(text: str, most: int = 200) -> str:
+    """Markdown in which nothing is a link, a mention or the end of a table's cell."""
+    words = " ".join(clipped(text, most).replace("`", "'").replace("|", "¦").split())
+    return f"`{words}`" if words else ""
 
 
 def repro_command(verdict: Verdict, folder: Path, result: Result) -> str:
