@@ -4,7 +4,7 @@ import importlib
 import os
 from dataclasses import dataclass, field
 
-from opconform.reference.errors import unknown
+from opconform.reference.errors import install_hint, unknown
 
 from .device import Device
 from .errors import Unavailable
@@ -52,10 +52,6 @@ def open_with(name: str, settings: Settings) -> Device:
         raise Unavailable(f"{error}. {install_hint(extra)}") from None
     device: Device = peer.open_peer(name, settings.threads)
     return device
-
-
-def install_hint(extra: str) -> str:
-    return f"Install it with: pip install '.[{extra}]' (in the opconform checkout)"
 
 
 def open_device(name: str, *, threads: int | None = None) -> Device:

@@ -27,3 +27,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.lower(), names, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(names) or 'none'}"
     return f"unknown {kind} {name!r}; {hint}"
+
+
+def install_hint(extra: str) -> str:
+    return f"Install it with: pip install '.[{extra}]' (in the opconform checkout)"
