@@ -145,6 +145,10 @@ class Scope:
         external = any(attribute.t.data_location == TensorProto.EXTERNAL for attribute in node.attribute)
         if external or _shape(self._output_types(node).get(node.output[0], onnx.TypeProto())) != shape:
             return None
+        # Given a bare node, the evaluator would ignore the versions of the operator sets.
+        graph = onnx.GraphProto(node=[node])
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            return np.asarray(ReferenceEvaluator(node, opsets=self._opsets).run(None, constants)[0])  # type: ignore[index]
+            return np.asarray(
+                ReferenceEvaluator(graph, opsets=self._opsets).run(node.output[:], constants)[0]
+            )  # type: ignore[index]
         return None
