@@ -17,6 +17,7 @@ class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
     nan_unspecified: bool = False  # NaN to an integer or quantized type gives anything
     overflow_unspecified: bool = False  # a value outside such a type's range gives anything
     trusted_indices: bool = False  # indices are not checked, so bad ones are never passed
+    tie_order_unspecified: bool = False  # top_k may list equal elements in any order
     division_ulps: float = 0.5
     sqrt_ulps: float = 0.5
 

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from ..conventions import Conventions
-from ..dtypes import ANY, FLOAT, INTEGER, QUANTIZED, S32, STORAGE, Array
+from ..dtypes import ANY, F32_TINY, FLOAT, INTEGER, QUANTIZED, S32, STORAGE, Array
 from ..errors import require
 from ..expected import Expected, elementwise
 from ..operator import Arrays, Attribute, Operator, Problem
@@ -153,7 +153,12 @@ class Prelu(_Broadcasting):
                 return to_float(real, real, p["output"].dtype)
             return to_quantized(real, p["output"], conventions).unless(leaves_f32(real))
 
-        return elementwise(activated, x["input"], x["alpha"])
+        result = elementwise(activated, x["input"], x["alpha"])
+        if conventions.flush_subnormals and p["input"].dtype == "f32":
+            # A subnormal then compares as zero, and so may be selected as it is.
+            kept = np.where(np.abs(x["input"]) < F32_TINY, x["input"], result.low)
+            return replace(result, also=(Expected.exactly(kept),))
+        return result
 
 
 class Div(_Broadcasting):

@@ -166,6 +166,15 @@ class ArgMax(_ArgExtreme):
     find = staticmethod(np.argmax)
 
 
+def _tied_indices(values: Array, order: Array) -> Expected:
+    """For each place in a stable `order`, the first and last index of the elements that tie for it."""
+    ranked, indices = np.take_along_axis(values, order, -1), order.ravel()
+    starts = np.ones(order.shape, bool)
+    starts[..., 1:] = (ranked[..., 1:] != ranked[..., :-1]) & ~np.isnan(ranked[..., 1:])
+    groups = np.cumsum(starts).reshape(order.shape) - 1
+    return Expected(indices[starts.ravel()][groups], indices[np.roll(starts, -1).ravel()][groups])
+
+
 class TopK(Operator):
     """`values` and `indices` (s32) of the `k` greatest elements along the last axis, descending. The lower
     index comes first on ties, and NaNs are greatest and tied."""
@@ -185,17 +194,20 @@ class TopK(Operator):
         values, width = x["input"], p["input"].width
         # A stable ascending sort puts NaN last; done on reversed rows and read backwards, it keeps ties in order.
         ascending = np.argsort(values[..., ::-1], kind="stable")
-        indices = width - 1 - ascending[..., ::-1][..., : p.attrs["k"]]
+        order, k = (width - 1 - ascending[..., ::-1]).astype("i4"), p.attrs["k"]
+        indices = Expected.exactly(order[..., :k])
+        if conventions.tie_order_unspecified:
+            indices = _tied_indices(values, order).map(lambda array: array[..., :k])
         return {
-            "values": Expected.exactly(np.take_along_axis(values, indices, -1)),
-            "indices": Expected.exactly(indices.astype("i4")),
+            "values": Expected.exactly(np.take_along_axis(values, order[..., :k], -1)),
+            "indices": indices,
         }
 
     def operands(self, p: Problem, x: Arrays, index: tuple[int, ...]) -> dict[str, Array]:
         return {"input": x["input"][index[:-1]]}
 
     def reference_bytes(self, p: Problem) -> int:
-        return 16 * p["input"].size
+        return 40 * p["input"].size
 
 
 class InstanceNorm(Operator):

@@ -1,0 +1,108 @@
+"""Attributes in the terms that runtimes use. Worked out here, so that a mistake in the reference shows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from opconform.reference import Problem
+from opconform.reference.dtypes import FLOAT, QUANTIZED, STORAGE, Array, limits
+
+ACTIVATED_RANGE = {"relu": (0, None), "relu6": (0, 6)}
+
+
+def reduced_axes(p: Problem) -> tuple[int, ...]:
+    return tuple(sorted({axis % p["input"].rank for axis in p.attrs["axes"]}))
+
+
+def kept_shape(p: Problem) -> tuple[int, ...]:
+    """A reduction's output shape under `keep_dims`."""
+    axes = reduced_axes(p)
+    return tuple(1 if axis in axes else extent for axis, extent in enumerate(p["input"].shape))
+
+
+def slice_ranges(p: Problem) -> list[range]:
+    """The positions that a strided slice takes along each axis of its input."""
+
+    def marked(mask: str, entry: int) -> bool:
+        return bool(p.attrs[f"{mask}_mask"] >> entry & 1)
+
+    before: list[slice] = []
+    after: list[slice] = []
+    side = before
+    for i, (begin, end, step) in enumerate(
+        zip(p.attrs["begin"], p.attrs["end"], p.attrs["strides"], strict=True)
+    ):
+        if marked("ellipsis", i):
+            side = after
+        elif marked("new_axis", i):
+            continue
+        elif marked("shrink_axis", i):
+            side.append(slice(begin, begin + 1 or None))
+        else:
+            side.append(slice(None if marked("begin", i) else begin, None if marked("end", i) else end, step))
+    whole = [slice(None)] * (p["input"].rank - len(before) - len(after))
+    return [
+        range(extent)[part] for extent, part in zip(p["input"].shape, before + whole + after, strict=True)
+    ]
+
+
+def piece_sizes(p: Problem) -> list[int]:
+    return [tensor.shape[p.attrs["axis"]] for tensor in p.outputs.values()]
+
+
+def fill_value(p: Problem) -> Array:
+    """What pads the output, or stands for a missing row, as a stored scalar."""
+    value, dtype = p.attrs.get("value", 0.0), p["output"].dtype
+    scale, zero_point = p["output"].quantization
+    with np.errstate(over="ignore"):
+        if dtype in FLOAT:
+            return np.array(value, "f4").astype(STORAGE[dtype])
+        if dtype == "bool":
+            return np.array(np.float32(value) != 0, "u1")
+        if dtype in QUANTIZED:
+            value = np.rint(np.float32(value) / np.float32(scale)) + zero_point
+    return np.array(zero_point if math.isnan(value) else int(np.clip(value, *limits(dtype))), STORAGE[dtype])
+
+
+def image_margins(p: Problem) -> list[list[int]]:
+    """The paddings or crops of all four axes."""
+    return [[0, 0], *p.attrs["paddings" if "paddings" in p.attrs else "crops"], [0, 0]]
+
+
+class Transposition(NamedTuple):
+    """A tensor seen with `shape`, whose axes then take `order`."""
+
+    shape: tuple[int, ...]
+    order: tuple[int, ...]
+
+    @property
+    def result(self) -> tuple[int, ...]:
+        return tuple(self.shape[axis] for axis in self.order)
+
+
+def transposition(p: Problem) -> Transposition:
+    """A move between space and depth or batch, after any padding and before any cropping."""
+    (n, h, w, c), (batch, height, width, depth) = p["input"].shape, p["output"].shape
+    rows, columns = p.attrs.get("block_shape") or [p.attrs["block_size"]] * 2
+    return {
+        "space_to_depth": Transposition((n, height, rows, width, columns, c), (0, 1, 3, 2, 4, 5)),
+        "depth_to_space": Transposition((n, h, w, rows, columns, depth), (0, 1, 3, 2, 4, 5)),
+        "space_to_batch": Transposition((n, height, rows, width, columns, c), (2, 4, 0, 1, 3, 5)),
+        "batch_to_space": Transposition((rows, columns, batch, h, w, c), (2, 3, 0, 4, 1, 5)),
+    }[p.op]
+
+
+def margined_shape(shape: tuple[int, ...], margins: list[list[int]]) -> tuple[int, ...]:
+    return tuple(extent + sum(pair) for extent, pair in zip(shape, margins, strict=True))
+
+
+def convolution_margins(p: Problem) -> tuple[list[int], list[int], list[int]]:
+    """How much of a full transposed convolution is cut at the start, cut at the end, and added at the end."""
+    same = p.attrs["padding"] == "same"
+    excess = [(k - s) * same for k, s in zip(p["weights"].shape[1:3], p.attrs["strides"], strict=True)]
+    return (
+        [max(e, 0) // 2 for e in excess],
+        [(max(e, 0) + 1) // 2 for e in excess],
+        [max(-e, 0) for e in excess],
+    )

@@ -1,0 +1,87 @@
+"""What all peers share: a table with one row for each operator, and kernels that are prepared at `bind`."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from opconform.reference import Conventions, Problem
+from opconform.reference.dtypes import Array
+
+from ..device import Device, Kernel, Launch
+from ..errors import Unsupported
+from ..host import HostBuffer
+
+# These compute with a bool, which runtimes define only for the bytes 0 and 1. The rest move it as u8.
+READ_TRUTH = ("cast", "logical_and", "logical_or", "logical_not")
+INDEXED = ("embedding_lookup", "gather", "hashtable_lookup")
+# As in C, NaN and values outside an integer type's range convert to anything.
+C_CAST = Conventions(nan_unspecified=True, overflow_unspecified=True)
+TRUSTING = Conventions(trusted_indices=True)
+
+
+class Peer(Device):
+    table: Mapping[str, Callable[..., Any]]
+    declared: Mapping[str, Conventions]
+
+    @abstractmethod
+    def launch(self, problem: Problem, buffers: Mapping[str, Any]) -> Launch: ...
+
+    def operators(self) -> Collection[str]:
+        return self.table.keys()
+
+    def conventions(self, op: str) -> Conventions:
+        return self.declared.get(op, Conventions())
+
+    def validate(self, problem: Problem) -> None:
+        raise Unsupported("invalid descriptions are not put to a peer, whose rules are its own")
+
+    def configure(self, problem: Problem) -> Kernel:
+        super().validate(problem)
+        return _PeerKernel(self, problem)
+
+
+class _PeerKernel(Kernel):
+    """Runtimes prepack their weights, so nothing can be built before the values are known."""
+
+    _device: Peer
+
+    def bind(self, buffers: Mapping[str, Any], **options: Any) -> Launch:
+        if options:
+            raise Unsupported(f"a peer takes no {', '.join(options)} at run time")
+        return self._device.launch(self._problem, buffers)
+
+
+def only_if(holds: object, reason: str) -> None:
+    if not holds:
+        raise Unsupported(reason)
+
+
+def without_nan(values: Array) -> None:
+    only_if(not np.isnan(values).any(), "the runtime does not say how NaN is ordered")
+
+
+def host_arrays(p: Problem, buffers: Mapping[str, HostBuffer]) -> dict[str, Array]:
+    arrays = {name: tensor.view(buffers[name].bytes) for name, tensor in p.tensors.items()}
+    for name, tensor in p.tensors.items():
+        if tensor.dtype == "bool" and p.op in READ_TRUTH:
+            arrays[name] = arrays[name].astype(bool) if name in p.inputs else arrays[name].view(bool)
+    return arrays
+
+
+def densely(
+    p: Problem, buffers: Mapping[str, HostBuffer], start: Callable[[dict[str, Array]], Launch]
+) -> Launch:
+    """For a runtime that knows no padded rows: such tensors are copied, outside the timed region."""
+    arrays = host_arrays(p, buffers)
+    dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    launch = start(dense)
+
+    def finish() -> None:
+        launch.finish()
+        for name in p.outputs:
+            if dense[name] is not arrays[name]:
+                arrays[name][...] = dense[name]
+
+    return Launch(launch.run, finish)
