@@ -5,23 +5,23 @@ from pathlib import Path
 from .gate import Verdict
 from .junit import write_junit
 from .run_page import write_run_page
+from .speed import speeds
 from .summary import write_summary
-from .table import write_csv
+from .table import columns, write_csv
 
-WRITERS = {
-    "results.csv": write_csv,
-    "junit.xml": write_junit,
-    "summary.md": write_summary,
-    "report.html": write_run_page,
-}
+CSV, JUNIT, SUMMARY, PAGE = REPORTS = ("results.csv", "junit.xml", "summary.md", "report.html")
 
 
 def write_reports(verdict: Verdict, folder: Path) -> None:
-    for name, write in WRITERS.items():
-        write(verdict, folder / name)
+    figures = speeds(verdict)
+    table = columns(verdict, figures)
+    write_csv(table, folder / CSV)
+    write_junit(verdict, folder / JUNIT)
+    write_summary(verdict, folder / SUMMARY)
+    write_run_page(verdict, figures, table, folder / PAGE)
 
 
 def remove_reports(folder: Path) -> None:
     """So that an earlier run's pass is never taken for this run's."""
-    for name in WRITERS:
+    for name in REPORTS:
         (folder / name).unlink(missing_ok=True)

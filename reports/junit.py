@@ -1,49 +1,71 @@
 """`junit.xml`: a test suite for each device, and one for faults of the run as a whole."""
 
+import html
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element, ElementTree, SubElement
+from typing import NamedTuple
 
 from .gate import PASSING, Row, Verdict
 from .text import printable, repro_command
 
 
-def _add_test(suite: Element, verdict: Verdict, folder: Path, row: Row) -> None:
-    result = row.result
-    test = SubElement(
-        suite,
-        "testcase",
-        name=printable(result.case),
-        classname=printable(f"{result.device}.{result.op}"),
-        time=f"{(result.time_us or 0) / 1e6:.6f}",
+class _Test(NamedTuple):
+    name: str
+    classname: str
+    seconds: float = 0
+    outcome: str = ""  # skipped, failure or error
+    status: str = ""
+    message: str = ""
+    details: str = ""
+
+
+def _test(verdict: Verdict, folder: Path, row: Row) -> _Test:
+    status, message, result = row
+    common = result.case, f"{result.device}.{result.op}", (result.time_us or 0) / 1e6
+    if status == "pass":
+        return _Test(*common)
+    if status in PASSING:
+        return _Test(*common, "skipped", status, message)
+    # Some servers show only the message, and some only the details.
+    details = "\n".join([message, *result.examples, repro_command(verdict, folder, result)]).strip()
+    return _Test(*common, "error" if status == "error" else "failure", status, message, details)
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text)).replace("\n", "&#10;")
+
+
+def _element(test: _Test) -> str:
+    start = f'<testcase name="{_escaped(test.name)}" classname="{_escaped(test.classname)}"'
+    start += f' time="{test.seconds:.6f}"'
+    if not test.outcome:
+        return f"{start}/>\n"
+    outcome = f'<{test.outcome} type="{test.status}" message="{_escaped(test.message)}">'
+    return f"{start}>{outcome}{_escaped(test.details)}</{test.outcome}></testcase>\n"
+
+
+def _totals(tests: Sequence[_Test]) -> str:
+    counts, seconds = Counter(test.outcome for test in tests), sum(test.seconds for test in tests)
+    return (
+        f'tests="{len(tests)}" failures="{counts["failure"]}" errors="{counts["error"]}" time="{seconds:.3f}"'
     )
-    test.tail = "\n"
-    if row.status == "pass":
-        return
-    tag = "skipped" if row.status in PASSING else "error" if row.status == "error" else "failure"
-    outcome = SubElement(test, tag, message=printable(row.message), type=row.status)
-    if row.status not in PASSING:
-        # Some servers show only the message, and some only this.
-        lines = [row.message, *result.examples, repro_command(verdict, folder, result)]
-        outcome.text = printable("\n".join(filter(None, lines)))
-
-
-def _set_totals(element: Element, **tags: str) -> None:
-    for attribute, tag in tags.items():
-        element.set(attribute, str(sum(1 for _ in element.iter(tag))))
-    element.set("time", f"{sum(float(test.get('time', 0)) for test in element.iter('testcase')):.3f}")
 
 
 def write_junit(verdict: Verdict, path: Path) -> None:
-    root, folder = Element("testsuites", name="opconform"), path.parent
-    suites = {name: SubElement(root, "testsuite", name=printable(name)) for name in verdict.devices}
+    """As text, which for a whole suite takes a fraction of the time that a tree of elements does."""
+    suites: dict[str, list[_Test]] = {name: [] for name in verdict.devices}
+    folder = path.parent
     for row in verdict.rows:
-        _add_test(suites[row.result.device], verdict, folder, row)
-    if verdict.problems:
-        gate = SubElement(root, "testsuite", name="the gate")
-        for problem in map(printable, dict.fromkeys(verdict.problems)):
-            test = SubElement(gate, "testcase", name=problem, classname="gate", time="0")
-            SubElement(test, "error", message=problem, type="gate")
-    for suite in root:
-        _set_totals(suite, tests="testcase", failures="failure", errors="error", skipped="skipped")
-    _set_totals(root, tests="testcase", failures="failure", errors="error")
-    ElementTree(root).write(path, "utf-8", xml_declaration=True)
+        suites[row.result.device].append(_test(verdict, folder, row))
+    for problem in dict.fromkeys(verdict.problems):
+        suites.setdefault("the gate", []).append(_Test(problem, "gate", 0, "error", "gate", problem))
+    with path.open("w", encoding="utf-8") as file:
+        file.write('<?xml version="1.0" encoding="utf-8"?>\n')
+        file.write(f'<testsuites name="opconform" {_totals([t for ts in suites.values() for t in ts])}>\n')
+        for name, tests in suites.items():
+            skipped = sum(test.outcome == "skipped" for test in tests)
+            file.write(f'<testsuite name="{_escaped(name)}" {_totals(tests)} skipped="{skipped}">\n')
+            file.writelines(map(_element, tests))
+            file.write("</testsuite>\n")
+        file.write("</testsuites>\n")

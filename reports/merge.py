@@ -22,8 +22,23 @@ def _under_host(part: Part, name: str) -> None:
         for line in lines:
             line.device = renamed if line.device == name else line.device
     matching = [rule for rule in header.baseline if fnmatchcase(name, rule.device)]
-    header.baseline = [rule for rule in header.baseline if rule.device != name]
+    # A pattern left with no device to match would be taken for a missing device.
+    spent = {rule for rule in matching if not any(fnmatchcase(d.name, rule.device) for d in header.devices)}
+    header.baseline = [rule for rule in header.baseline if rule not in spent]
     header.baseline += [structs.replace(rule, device=renamed) for rule in matching]
+
+
+def _refuse_mixed_shards(parts: Sequence[Part]) -> None:
+    """Whole sets of shards may be of different selections. Pieces of two sets are surely a mistake."""
+    present: dict[str, dict[tuple[str, int], set[int]]] = defaultdict(lambda: defaultdict(set))
+    for header in (part.header for part in parts):
+        for device in header.devices:
+            present[device.name][header.selection, header.shard[1]].add(header.shard[0])
+    for name, sets in present.items():
+        if sum(len(numbers) < total for (_, total), numbers in sets.items()) > 1:
+            raise BadInput(
+                f"the runs do not belong together: the shards of {name} differ in selection or count"
+            )
 
 
 def merge(parts: Sequence[Part]) -> Sequence[Part]:
@@ -47,4 +62,5 @@ def merge(parts: Sequence[Part]) -> Sequence[Part]:
                 raise BadInput(f"the runs do not belong together: they differ in the {detail} of {name}")
         for part, _, _ in uses if by_host else ():
             _under_host(part, name)
+    _refuse_mixed_shards(parts)
     return parts

@@ -2,15 +2,13 @@
 
 import base64
 import gzip
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import msgspec
 from markupsafe import Markup
 
-from .table import converted
+from .table import Columns, converted
 from .tallies import MARKS
 from .text import clipped, printable
 
@@ -26,7 +24,7 @@ def figure(value: float | None) -> str:
     return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def packed(columns: Mapping[str, Sequence[Any]]) -> str:
+def packed(columns: Columns) -> str:
     """Compressed, which keeps the page small, and in base64, in which no text can end the element."""
 
     def shown(value: object) -> object:

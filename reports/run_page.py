@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +11,12 @@ from opconform.reference.dtypes import ANY
 from .failures import failure_groups
 from .gate import Verdict
 from .pages import packed, write_page
-from .speed import SUSPECT_FRACTION, Speed, speeds
-from .table import columns
+from .speed import SUSPECT_FRACTION, Speed
+from .table import Columns
 from .tallies import Matrix, reasons, standing, tally
 from .text import repro_command
 
+MOST_GROUPS = 200  # of failures
 _SHOWN = ("device", "op", "case", "status", "message", "host", "bytes", "range_used", "time_us")
 
 
@@ -40,9 +41,10 @@ def _facts(verdict: Verdict) -> dict[str, dict[str, list[str]]]:
     return {device: {name: sorted(values) for name, values in of.items()} for device, of in facts.items()}
 
 
-def write_run_page(verdict: Verdict, path: Path) -> None:
-    figures = speeds(verdict)
-    table = columns(verdict, figures)
+def write_run_page(
+    verdict: Verdict, figures: Mapping[tuple[str, str], Speed], table: Columns, path: Path
+) -> None:
+    groups = failure_groups(verdict)
     write_page(
         "run.html.j2",
         path,
@@ -53,7 +55,11 @@ def write_run_page(verdict: Verdict, path: Path) -> None:
         facts=_facts(verdict),
         counts=tally(verdict.rows),
         matrix=Matrix(verdict),
-        groups=failure_groups(verdict),
+        groups=groups,
+        anchors={
+            (g.device, g.op, g.status): n for n, g in reversed(list(enumerate(groups[:MOST_GROUPS], 1)))
+        },
+        most_groups=MOST_GROUPS,
         reasons={status: reasons(verdict, status) for status in ("skip", "xfail")},
         models={model.path: model for part in verdict.parts for model in part.header.models},
         ceilings={line.device: line.rates for part in verdict.parts for line in part.ceilings},

@@ -17,15 +17,16 @@ from .text import not_a_formula, printable
 if TYPE_CHECKING:
     import pandas as pd
 
+Columns = dict[str, list[Any]]
 _MEASURED = ("time_us", "compile_us", "transfer_us", "launch_us", "range_used")
 
 
-def columns(verdict: Verdict, figures: Mapping[tuple[str, str], Speed]) -> dict[str, list[Any]]:
+def columns(verdict: Verdict, figures: Mapping[tuple[str, str], Speed]) -> Columns:
     results, untimed = [row.result for row in verdict.rows], Speed()
     found = [figures.get((result.device, result.case), untimed) for result in results]
     shapes = {shape: "x".join(map(str, shape)) for shape in {result.shape for result in results}}
 
-    def fields(objects: Iterable[object], *names: str) -> dict[str, list[Any]]:
+    def fields(objects: Iterable[object], *names: str) -> Columns:
         return {name: list(map(attrgetter(name), objects)) for name in names}
 
     return {
@@ -45,7 +46,8 @@ def load_run(run: str | PathLike[str]) -> pd.DataFrame:
 
     verdict = judge(read_record(Path(run)))
     frame = pd.DataFrame(columns(verdict, speeds(verdict)))
-    return frame.astype(dict.fromkeys((*_MEASURED, *Speed._fields, "bytes"), float))
+    figures = [name for name, default in Speed._field_defaults.items() if default is None]
+    return frame.astype(dict.fromkeys((*_MEASURED, *figures, "bytes"), float))
 
 
 def converted(column: Sequence[object], convert: Callable[[object], object]) -> list[object]:
@@ -60,8 +62,7 @@ def _cell(value: object) -> object:
     return f"{value:.6g}" if isinstance(value, float) else value
 
 
-def write_csv(verdict: Verdict, path: Path) -> None:
-    table = columns(verdict, speeds(verdict))
+def write_csv(table: Columns, path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(table)

@@ -14,7 +14,7 @@ _FORMULA = re.compile(r"(^|[;\t\n])(?=[ \"]*[=+@-])")
 
 def printable(text: str) -> str:
     """Control characters spelt out: a terminal would obey them, and XML cannot hold them."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if text.isprintable() else _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def clipped(text: str, most: int) -> str:

@@ -30,11 +30,17 @@ browse("results", ["device", "op", "status"], {
   gflops: { label: "GFLOP/s", style: "n", show: figure },
   ceiling_fraction: { label: "Of ceiling", style: "n", show: (share) => percent(share) + (share > suspectFraction ? "?" : "") },
   speedup: { label: "vs best other", style: "n", show: (ratio) => `${ratio.toFixed(2)}×` },
+  paired: { label: "In pairs", style: "tight" },
   range_used: { label: "Range used", style: "n", show: percent },
   host: { label: "Host", style: "tight" },
   message: { label: "Message", style: "text" },
 }).then(({ data, choose }) => {
-  for (const link of document.querySelectorAll("a[data-op]")) link.onclick = () => choose(link.dataset);
+  for (const link of document.querySelectorAll("a[data-op]")) {
+    link.onclick = () => {
+      choose(link.dataset);
+      document.querySelector(`details${link.hash}`)?.setAttribute("open", "");
+    };
+  }
   for (const panel of document.querySelectorAll("[data-charts]")) {
     panel.ontoggle = () => panel.open && !panel.querySelector(".plots") && drawCharts(panel, data);
     panel.ontoggle();
