@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from opconform.impl.device import Device, Kernel
 from opconform.impl.errors import BuildError, Unsupported
@@ -95,8 +96,18 @@ class Check:
                 return outcome("error", "memory", f"out of memory; lower --jobs or --max-memory ({error})")
             place = traceback.extract_tb(error.__traceback__)[-1]
             words = f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"
+            if not self._device_answers():
+                return outcome("crash", "context", f"the device's context did not survive: {words}")
             return outcome("fail", "exception", words)
         return self._with_figures(outcome("pass"))
+
+    def _device_answers(self) -> bool:
+        """After a bad access, a GPU fails every later call of the process."""
+        try:
+            self._device.allocate(np.zeros(4, "u1")).read()
+        except Exception:
+            return False
+        return True
 
     def _judge(self) -> None:
         problem, broken_rule = self.case.resolve()

@@ -56,6 +56,8 @@ def attempt(worker: Worker, case: Case, timeout: float) -> Result:
         result = worker.call(timeout, check_case, case)
     except WorkerDied as death:
         result = blank_result(worker.spec.device, case, death.status, death.kind, death.message)
+    if result.status == "crash" or result.kind == "memory":
+        worker.stop()
     result.host = HOST
     return result
 

@@ -8,7 +8,7 @@ from .program import Step
 MAX_OPERANDS = 5
 MAX_AXES = 7  # six of a tensor, and the columns
 MAX_PARAMETERS = 4
-SCALAR_OUTPUT = ("rows", "top_k", "search")  # vectors run along the depth, if at all
+SCALAR_OUTPUT = ("rows", "top_k", "search", "matvec")  # vectors run along the depth, if at all
 ANY_SOURCE_STRIDE = ("copy", "gather")
 
 

@@ -54,11 +54,12 @@ def _cut(source: View, parallelism: int) -> list[_Chunks]:
         whole, rest = divmod(length, ROW_CHUNK)
         return [_Chunks(whole, ROW_CHUNK, 0, ROW_CHUNK, 1), _Chunks(rest > 0, rest, length - rest, 0, 1)]
     # Interleaved chunks lie side by side in memory, so narrow rows join into wide ones.
-    wanted = parallelism * length // max(source.size, 1) if length > 4 * SHORTEST_COLUMN else 1
+    wanted = parallelism * length // max(source.size, 1) if length > 8 * SHORTEST_COLUMN else 1
+    wanted = 1 << max(wanted.bit_length() - 1, 0)  # the likeliest divisor
     fewest = max(-(-length // LONGEST_COLUMN), min(wanted, length // SHORTEST_COLUMN), 1)
-    count = next((n for n in range(fewest, min(2 * fewest, fewest + 64)) if length % n == 0), fewest)
-    each, longer = divmod(length, count)
-    return [_Chunks(longer, each + 1, 0, 1, count), _Chunks(count - longer, each, longer, 1, count)]
+    count = next((n for n in range(fewest, fewest + min(fewest, 256)) if length % n == 0), fewest)
+    each, rest = divmod(length, count)
+    return [_Chunks(count, each, 0, 1, count), _Chunks(rest, 1, length - rest, 1, 1)]
 
 
 def reduce(

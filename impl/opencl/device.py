@@ -14,13 +14,20 @@ from ..lowering.view import ITEMSIZE
 from ..sources import source_hash
 from . import tuning
 from .base import OpenCLBase
-from .plan import make_plan
+from .plan import ALONG_DEPTH, make_plan
 from .runtime import Call, DeviceBuffer
 from .source import Variant, render
 from .tuning import Choice
 
-GPU_ELEMENTS_PER_UNIT = 4096  # in flight, to cover the latency of memory
+GPU_ELEMENTS_PER_UNIT = 2048  # in flight, to cover the latency of memory
 CPU_ELEMENTS_PER_UNIT = 256
+FEW_ROWS = 4
+
+
+def _narrowed(loop: Loop) -> Loop:
+    if loop.step.primitive != "matmul" or loop.rows > FEW_ROWS:
+        return loop
+    return flatten(loop.step._replace(primitive="matvec"))
 
 
 class OpenCLKernel(LoweredKernel[Call]):
@@ -33,7 +40,7 @@ class OpenCLKernel(LoweredKernel[Call]):
         self.variant = " ".join(f"{v.name}:group={v.group},width={v.width},batch={v.batch}" for v in tuned)
 
     def _compile(self, loop: Loop) -> Call:
-        device = self._device
+        device, loop = self._device, _narrowed(loop)
         variant = device.variant_for(loop)
         self.variants.append(variant)
         plan = make_plan(loop, variant, device.compute_units)
@@ -72,9 +79,15 @@ class OpenCLDevice(OpenCLBase):
         if not self.is_gpu:
             return Choice(group=64 if loop.step.primitive == "matmul" else 16, width=8, batch=1)
         widest = max(
-            ITEMSIZE[dtype] for dtype in loop.dtypes[1:2] + loop.dtypes[: loop.step.primitive != "rows"]
+            ITEMSIZE[dtype]
+            for dtype in loop.dtypes[1:2] + loop.dtypes[: loop.step.primitive not in ALONG_DEPTH]
         )
-        return Choice(group=256, width=4 if widest >= 4 else 8, batch=4)
+        indexed = loop.step.primitive == "gather"
+        return Choice(
+            group=256 if loop.step.primitive == "matmul" else 128,
+            width=4 if widest >= 4 else 8,
+            batch=8 if loop.depth and not indexed else 2,
+        )
 
     def _wanted(self, loop: Loop) -> Variant:
         step, default = loop.step, self._default_choice(loop)
@@ -83,7 +96,7 @@ class OpenCLDevice(OpenCLBase):
 
     def choices_for(self, problem: Problem) -> dict[str, Choice]:
         """The kernels that a problem needs, found without building them."""
-        variants = (self._wanted(flatten(step)) for step in lower(problem, self.parallelism).steps)
+        variants = (self._wanted(_narrowed(flatten(step))) for step in lower(problem, self.parallelism).steps)
         return {variant.name: Choice(variant.group, variant.width, variant.batch) for variant in variants}
 
     def variant_for(self, loop: Loop) -> Variant:

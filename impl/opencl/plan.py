@@ -9,7 +9,7 @@ from ..errors import Unsupported
 from ..lowering.loop import MAX_AXES, MAX_PARAMETERS, Loop
 from .source import COLUMN_SLOTS, MOVEMENT, Variant
 
-ALONG_DEPTH = ("rows", "top_k")
+ALONG_DEPTH = ("rows", "top_k", "matvec")
 CPU_RUN = 8192  # elements for one work-item of a CPU
 WARP = 32
 SECTOR_TEAM = 8  # work-items whose 16-byte loads fill a cache line together
@@ -36,6 +36,8 @@ def _vectors(loop: Loop, variant: Variant, length: int) -> int:
         return 0
     if variant.primitive in MOVEMENT and (inner[1] != inner[0] or any(inner[2:])):
         return 0
+    if variant.primitive == "fold" and variant.gpu and length % variant.lanes:
+        return 0  # its taps lie whole rows apart
     for i in moving if variant.gpu else ():
         steps = [views[i].offset, *(strides[i] for strides in loop.strides[:-1])]
         steps += [] if variant.primitive in ALONG_DEPTH else [loop.depth_strides[i]]
@@ -49,20 +51,26 @@ def _team(loop: Loop, variant: Variant, length: int, vectors: int, compute_units
     pieces = vectors or length
     if variant.primitive in ALONG_DEPTH:
         # A power of two, for the tree. With few rows there are work-items to spare, so each takes less.
-        few_rows = loop.rows < compute_units * (256 if variant.gpu else variant.group)
-        share = (2 if few_rows else 2 * variant.batch) if variant.gpu else 32 if few_rows else CPU_RUN
-        if variant.primitive == "top_k":
-            share = min(share * 2, 64)
+        few_rows = loop.rows < compute_units * variant.group
+        share = 32 if few_rows else CPU_RUN
+        if variant.gpu:
+            share = variant.batch if vectors or few_rows else variant.tail_batch
+        if variant.primitive == "top_k":  # a round costs a tree, and one member's share
+            share = 16 if few_rows else 128
         return min(variant.group, 1 << (_ceil(max(pieces, 1), share) - 1).bit_length())
     if not variant.gpu:
         return _ceil(length, COLUMN_SLOTS * variant.lanes if variant.primitive == "columns" else CPU_RUN)
-    team = pieces if variant.primitive in ("columns", "fold") else _ceil(pieces, variant.batch)
+    team = (
+        pieces
+        if variant.primitive in ("columns", "fold")
+        else _ceil(pieces, variant.batch if vectors else variant.tail_batch)
+    )
     return _ceil(team, WARP) * WARP if team > 8 * WARP else max(team, min(pieces, SECTOR_TEAM))
 
 
 def _share(begin: int, pieces: int, lanes: int, team: int, interleaved: bool) -> tuple[int, ...]:
     end, run = begin + pieces * lanes, _ceil(pieces, team) * lanes
-    return (begin, end, lanes, end, team * lanes) if interleaved else (begin, end, run, run, lanes)
+    return (begin, end, lanes, team * lanes) if interleaved else (begin, end, run, lanes)
 
 
 def _divisor(extent: int) -> tuple[int, int, int]:
@@ -75,9 +83,9 @@ def make_plan(loop: Loop, variant: Variant, compute_units: int) -> Plan:
     ints, local_size = loop.step.ints, variant.group
     length = loop.depth if variant.primitive in ALONG_DEPTH else loop.columns
     if variant.primitive == "matmul":
-        vectors, ints, local_size = 0, loop.shape, variant.side**2
-        team = _ceil(length, 4 * variant.side)
-        items = _ceil(loop.rows, 4 * variant.side) * team * local_size
+        vectors, ints, local_size = 0, loop.shape, 4 * variant.side**2
+        team = _ceil(length, 8 * variant.side)
+        items = _ceil(loop.rows, 8 * variant.side) * team * local_size
     else:
         vectors = _vectors(loop, variant, length)
         team = _team(loop, variant, length, vectors, compute_units)

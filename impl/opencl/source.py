@@ -84,19 +84,24 @@ class Variant(NamedTuple):
         return self.width
 
     @property
+    def tail_batch(self) -> int:
+        """Scalars in flight, which stand in for the vectors where rows are strided or unaligned."""
+        return min(4 * self.batch, 16) if self.gpu else 1
+
+    @property
     def side(self) -> int:
-        """Of a matrix product's square work-group."""
-        return 1 << (math.isqrt(min(self.group, 256)).bit_length() - 1)
+        """A matrix product's work-group is four squares with this side."""
+        return 1 << (math.isqrt(min(max(self.group // 4, 1), 64)).bit_length() - 1)
 
 
 @cache
 def render(variant: Variant) -> str:
     template = "copy" if variant.primitive in MOVEMENT else variant.primitive
     return _TEMPLATES.get_template(f"{template}.cl").render(
-        variant._asdict(),
+        variant._asdict() | {"batch": variant.batch if variant.gpu else 1},
         operands=[Operand(dtype) for dtype in variant.dtypes],
         accumulator=_C_TYPES[accumulator(variant.formula, variant.dtypes[1])],
-        aligned=variant.gpu,
+        tail_batch=variant.tail_batch,
         lanes=variant.lanes,
         side=variant.side,
         slots=1 if variant.gpu else COLUMN_SLOTS,

@@ -17,12 +17,12 @@ class Choice(msgspec.Struct, frozen=True):
 
     def __post_init__(self) -> None:
         if (
-            self.group < 1
+            self.group < 4
             or self.group & (self.group - 1)
             or self.width not in (2, 4, 8)
             or not 0 < self.batch <= 16
         ):
-            raise ValueError("group must be a power of two, width 2, 4 or 8, and batch within 1 .. 16")
+            raise ValueError("group must be a power of two from 4, width 2, 4 or 8, and batch within 1 .. 16")
 
 
 class _File(msgspec.Struct):

@@ -10,8 +10,8 @@
 load2_(x2 + x * p.stride[0][2])
 {%- endif %}
 {%- endmacro %}
-{% macro term(n, level) -%}
-term{{ n }}(x1 + ({{ level }}) * p.depth_stride[1] + x * {{ operands[1].size }}, {{ extra(n) }}, (uint)({{ level }}), {{ r.ints() }})
+{% macro term(n, level, value) -%}
+term{{ n }}(x1 + ({{ level }}) * p.depth_stride[1] + x * {{ operands[1].size }}, {{ value }}, (uint)({{ level }}), {{ r.ints() }})
 {%- endmacro %}
 {{ c.plan() }}
 {% for n in ("", lanes) %}
@@ -35,16 +35,24 @@ term{{ n }}(x1 + ({{ level }}) * p.depth_stride[1] + x * {{ operands[1].size }},
         for (; level + 3 < p.depth; level += 4)
             {{ each_slot }} {
                 _Pragma("unroll") for (int k = 0; k < 4; k++)
-                    totals[slot] = combine{{ n }}(totals[slot], {{ term(n, "level + k") }});
+                    totals[slot] = combine{{ n }}(totals[slot], {{ term(n, "level + k", extra(n)) }});
             }
         for (; level < p.depth; level++)
-            {{ each_slot }} totals[slot] = combine{{ n }}(totals[slot], {{ term(n, "level") }});
+            {{ each_slot }} totals[slot] = combine{{ n }}(totals[slot], {{ term(n, "level", extra(n)) }});
         {{ each_slot }} {{ r.finish(n, result, "totals[slot]") }}
 {% else %}
         for (long x = first; x < last; x += step) {
+            const {{ r.extra or "int" }}{{ n }} extra = {{ extra(n) }};
             {{ r.total }}{{ n }} total = {{ r.identity }};
-            _Pragma("unroll {{ 2 * batch }}") for (long level = 0; level < p.depth; level++)
-                total = combine{{ n }}(total, {{ term(n, "level") }});
+{% if gpu %}
+            for (int level = 0; level < (int)p.depth; level += {{ batch }}) {
+                {{ r.total }}{{ n }} terms[{{ batch }}];
+                {{ c.each_of(batch) }} terms[k] = {{ term(n, "min(level + k, (int)p.depth - 1)", "extra") }};
+                {{ c.each_of(batch) }} if (level + k < (int)p.depth) total = combine{{ n }}(total, terms[k]);
+            }
+{% else %}
+            for (long level = 0; level < p.depth; level++) total = combine{{ n }}(total, {{ term(n, "level", "extra") }});
+{% endif %}
             {{ r.finish(n, result, "total") }}
         }
 {% endif %}

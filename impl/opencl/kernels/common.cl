@@ -1,7 +1,7 @@
 {# What every kernel shares. Functions that exist at two widths end in their lane count, or in nothing for scalars. #}
 {% macro plan() %}
-// A work-item's part of begin .. end: from begin + member * jump, at most reach long, in steps.
-typedef struct { long begin, end, jump, reach, step; } Share;
+// A work-item's part of begin .. end: in steps from begin + member * jump; on a CPU, up to its neighbour.
+typedef struct { long begin, end, jump, step; } Share;
 typedef struct { uint extent, magic, shift; } Axis;
 
 // Axis 0 is the columns, and its extent is the team of work-items that share a row.
@@ -51,33 +51,38 @@ kernel void {{ primitive }}(
     }
 {% endmacro %}
 
-{% macro span(share) %}
-        const long first = p.{{ share }}.begin + member * p.{{ share }}.jump;
-        const long last = min(first + p.{{ share }}.reach, p.{{ share }}.end), step = p.{{ share }}.step;
+{% macro span(share, index="long") %}
+{% set cast = "" if index == "long" else "(%s)" % index %}
+        const {{ index }} first = {{ cast }}p.{{ share }}.begin + member * {{ cast }}p.{{ share }}.jump, step = p.{{ share }}.step;
+{% if gpu %}
+        const {{ index }} last = p.{{ share }}.end;
+{% else %}
+        const {{ index }} last = min(first + p.{{ share }}.jump, p.{{ share }}.end);
+{% endif %}
 {% endmacro %}
 
 {# The k-th position of a batch. One past the end repeats the first, so that loads need no branch. #}
 {% macro batched() -%}
-{{ "(x + k * step < last ? x + k * step : x)" if batch > 1 else "x" }}
+{{ "(x + k * step < last ? x + k * step : x)" if gpu else "x" }}
 {%- endmacro %}
 
-{% macro each_of_batch() -%}
-_Pragma("unroll") for (int k = 0; k < {{ batch }}; k++)
+{% macro each_of(count) -%}
+_Pragma("unroll") for (int k = 0; k < {{ count }}; k++)
 {%- endmacro %}
 
 {% macro if_inside() -%}
-{{ "if (x + k * step < last)" if batch > 1 else "" }}
+{{ "if (x + k * step < last)" if gpu else "" }}
 {%- endmacro %}
 
 {% macro loader(i, n) %}
 {% set x = operands[i] %}
 {{ x.register }}{{ n }} load{{ i }}_{{ n }}(global const char *at) {
-{% if x.dtype == "f16" and n and aligned %}
+{% if x.dtype == "f16" and n and gpu %}
     const ushort{{ n }} bits = *(global const ushort{{ n }} *)at;
     return vload_half{{ n }}(0, (const half *)&bits);
 {% elif x.dtype == "f16" %}
     return vload_half{{ n }}(0, (global const half *)at);
-{% elif n and not aligned %}
+{% elif n and not gpu %}
     return convert_{{ x.register }}{{ n }}(vload{{ n }}(0, (global const {{ x.stored }} *)at));
 {% else %}
     return convert_{{ x.register }}{{ n }}(*(global const {{ x.stored }}{{ n }} *)at);
@@ -89,13 +94,13 @@ _Pragma("unroll") for (int k = 0; k < {{ batch }}; k++)
 {% macro storer(n) %}
 {% set x = operands[0] %}
 void store{{ n }}(global char *at, {{ x.register }}{{ n }} value) {
-{% if x.dtype == "f16" and n and aligned %}
+{% if x.dtype == "f16" and n and gpu %}
     ushort{{ n }} bits;
     vstore_half{{ n }}_rte(value, 0, (half *)&bits);
     *(global ushort{{ n }} *)at = bits;
 {% elif x.dtype == "f16" %}
     vstore_half{{ n }}_rte(value, 0, (global half *)at);
-{% elif n and not aligned %}
+{% elif n and not gpu %}
     vstore{{ n }}(convert_{{ x.stored }}{{ n }}(value), 0, (global {{ x.stored }} *)at);
 {% else %}
     *(global {{ x.stored }}{{ n }} *)at = convert_{{ x.stored }}{{ n }}(value);
@@ -145,3 +150,12 @@ long{{ n }} key{{ n }}({{ operands[1].register }}{{ n }} value, uint{{ n }} posi
 {% macro lane_numbers(n) -%}
 {{ "(uint%d)(%s)" % (n, range(n)|join(", ")) if n else "0" }}
 {%- endmacro %}
+
+{# The addend and the activation of a float product. NaN passes both comparisons by. #}
+{% macro finish_product(addend) %}
+{% if operands|length > 3 %}
+        total += *(global const float *)({{ addend }});
+        total = total < p.floats[0] ? p.floats[0] : total;
+        total = total > p.floats[1] ? p.floats[1] : total;
+{% endif %}
+{% endmacro %}

@@ -3,7 +3,7 @@
 {% set indexed = primitive == "gather" %}
 {{ c.plan() }}
 typedef {{ operands[0].stored }} Element;
-{% if aligned %}
+{% if gpu %}
 typedef uint4 Vector;
 {% else %}
 typedef struct { uchar bytes[{{ lanes * operands[0].size }}]; } Vector;
@@ -24,22 +24,26 @@ typedef struct { uchar bytes[{{ lanes * operands[0].size }}]; } Vector;
         global const Element *source = (global const Element *)(x1 + row * p.depth_stride[1]);
         if (missed)
             for (long x = first; x < last; x += step)
+{% if gpu %}
+                *(global Vector *)(output + x) = (uchar)p.ints[0] * 0x01010101u;  // only bytes have a fill but zero
+{% else %}
                 for (int lane = 0; lane < {{ lanes }}; lane++) output[x + lane] = p.ints[0];
+{% endif %}
         else
 {% else %}
         global const Element *source = (global const Element *)x1;
 {% endif %}
         for (long x = first; x < last; x += {{ batch }} * step) {
             Vector values[{{ batch }}];
-            {{ c.each_of_batch() }} values[k] = *(global const Vector *)(source + {{ c.batched() }});
-            {{ c.each_of_batch() }} {{ c.if_inside() }} *(global Vector *)(output + x + k * step) = values[k];
+            {{ c.each_of(batch) }} values[k] = *(global const Vector *)(source + {{ c.batched() }});
+            {{ c.each_of(batch) }} {{ c.if_inside() }} *(global Vector *)(output + x + k * step) = values[k];
         }
     }
     {
 {{ c.span("tail") }}
-        for (long x = first; x < last; x += {{ batch }} * step) {
-            Element values[{{ batch }}];
-            {{ c.each_of_batch() }} {
+        for (long x = first; x < last; x += {{ tail_batch }} * step) {
+            Element values[{{ tail_batch }}];
+            {{ c.each_of(tail_batch) }} {
                 const long column = {{ c.batched() }};
 {% if indexed %}
                 const int row = *(global const int *)(x2 + column * p.stride[0][2]);
@@ -51,7 +55,7 @@ typedef struct { uchar bytes[{{ lanes * operands[0].size }}]; } Vector;
                 values[k] = *(global const Element *)(x1 + column * p.stride[0][1]);
 {% endif %}
             }
-            {{ c.each_of_batch() }} {{ c.if_inside() }} output[x + k * step] = values[k];
+            {{ c.each_of(tail_batch) }} {{ c.if_inside() }} output[x + k * step] = values[k];
         }
     }
 {% if indexed %}

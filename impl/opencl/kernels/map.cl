@@ -21,22 +21,22 @@
 {{ c.locate() }}
     const int4 ints = (int4)((int)p.ints[0], (int)p.ints[1], (int)p.ints[2], (int)p.ints[3]);
     const float4 floats = (float4)(p.floats[0], p.floats[1], p.floats[2], p.floats[3]);
-{% for share, n in (("body", lanes), ("tail", "")) %}
+{% for share, n, count in (("body", lanes, batch), ("tail", "", tail_batch)) %}
     {
 {{ c.span(share) }}
-        for (long x = first; x < last; x += {{ batch }} * step) {
+        for (long x = first; x < last; x += {{ count }} * step) {
 {% for i in inputs %}
-            {{ operands[i].register }}{{ n }} v{{ i }}[{{ batch }}];
+            {{ operands[i].register }}{{ n }} v{{ i }}[{{ count }}];
 {% if inputs|length > 1 %}
             if (p.stride[0][{{ i }}] == 0) {
-                {{ c.each_of_batch() }} v{{ i }}[k] = load{{ i }}_(x{{ i }});
+                {{ c.each_of(count) }} v{{ i }}[k] = load{{ i }}_(x{{ i }});
             } else
 {% endif %}
             {
-                {{ c.each_of_batch() }} v{{ i }}[k] = load{{ i }}_{{ n }}(x{{ i }} + {{ c.batched() }} * {{ operands[i].size }});
+                {{ c.each_of(count) }} v{{ i }}[k] = load{{ i }}_{{ n }}(x{{ i }} + {{ c.batched() }} * {{ operands[i].size }});
             }
 {% endfor %}
-            {{ c.each_of_batch() }} {{ c.if_inside() }}
+            {{ c.each_of(count) }} {{ c.if_inside() }}
                 store{{ n }}(x0 + (x + k * step) * {{ operands[0].size }}, formula{{ n }}({% for i in inputs %}v{{ i }}[k], {% endfor %}ints, floats));
         }
     }

@@ -1,67 +1,72 @@
-{# A square work-group stages tiles of both operands in local memory, and each work-item sums 4 x 4 outputs.
-   Bytes are multiplied as floats too: a tile's sums stay below 2^24, so they are exact. #}
+{# A work-group stages slabs of both operands in local memory. Each work-item sums 8 x 8 outputs over a quarter
+   of every slab, which halves the local reads of a smaller block; the quarters are added at the end. #}
 {% import "common.cl" as c with context %}
-{% set integer = operands[1].dtype == "s8" %}
-{% set tile, slab = 4 * side, 32 %}
-{% set loads = tile * slab // (side * side) %}
-{% set unrolled = '_Pragma("unroll") for' if aligned else "for" %}
-{% set each_output = '_Pragma("unroll") for (int i = 0; i < 4; i++) _Pragma("unroll") for (int j = 0; j < 4; j++)' %}
+{% set tile, slab, items = 8 * side, 32, 4 * side * side %}
+{% set pitch = slab // 4 + 1 %}
+{% set loads = tile * slab // items %}
+{% set number = operands[0].register %}
+{% set unrolled = '_Pragma("unroll") for' if gpu else "for" %}
+{% set each_output = unrolled ~ " (int i = 0; i < 8; i++) " ~ unrolled ~ " (int j = 0; j < 8; j++)" %}
+{% set each_load = unrolled ~ " (uint k = 0, element = get_local_id(0); k < %d; k++, element += %d)" % (loads, items) %}
 {{ c.plan() }}
 {{ c.loader(1, "") }}
 {{ c.storer("") }}
-// This work-item's elements of one slab. Rows past the edge repeat the last, and depth past the end is zero.
-void fetch(float *held, global const char *matrix, long stride, long first, long rows, long level, long depth) {
-    {{ unrolled }} (int k = 0; k < {{ loads }}; k++) {
-        const uint element = get_local_id(0) + k * {{ side * side }};
-        const long row = min(first + element / {{ slab }}, rows - 1), column = level + element % {{ slab }};
-        held[k] = column < depth ? load1_(matrix + row * stride + column * {{ operands[1].size }}) : 0;
+// This work-item's elements of one slab; zero outside the matrix.
+void fetch({{ number }} *held, global const char *corner, long stride, int rows, int depth) {
+    {{ each_load }} {
+        const int row = element / {{ slab }}, level = element % {{ slab }};
+        held[k] = row < rows && level < depth ? load1_(corner + row * stride + level * {{ operands[1].size }}) : 0;
     }
 }
 
 {{ c.signature() }} {
     // The spare vector in each row spreads the rows over the banks.
-    local float4 left[{{ tile }}][{{ slab // 4 + 1 }}], right[{{ tile }}][{{ slab // 4 + 1 }}];
-    const long rows = p.ints[0], columns = p.ints[1];
+    local {{ number }}4 staged[2 * {{ tile * pitch }}];
+    local {{ number }} *scalars = (local {{ number }} *)staged;
     uint tile_row = get_group_id(0);
     const long x = peel(&tile_row, p.axis[0]) * {{ tile }}L, y = tile_row * {{ tile }}L;
-    const uint across = get_local_id(0) % {{ side }}, down = get_local_id(0) / {{ side }};
-    x1 += p.offset[1];
-    x2 += p.offset[2];
-    {{ operands[0].register }} totals[4][4];
-    {{ each_output }} totals[i][j] = 0;
-    float next_left[{{ loads }}], next_right[{{ loads }}];
-    fetch(next_left, x1, p.stride[1][1], y, rows, 0, p.depth);
-    fetch(next_right, x2, p.stride[0][2], x, columns, 0, p.depth);
-    for (long level = 0; level < p.depth; level += {{ slab }}) {
-        {{ unrolled }} (int k = 0; k < {{ loads }}; k++) {
-            const uint element = get_local_id(0) + k * {{ side * side }};
-            ((local float *)left[element / {{ slab }}])[element % {{ slab }}] = next_left[k];
-            ((local float *)right[element / {{ slab }}])[element % {{ slab }}] = next_right[k];
+    const int rows = min(p.ints[0] - y, {{ tile }}L), columns = min(p.ints[1] - x, {{ tile }}L), depth = p.depth;
+    const uint across = get_local_id(0) % {{ side }}, down = get_local_id(0) / {{ side }} % {{ side }};
+    const uint quarter = get_local_id(0) / {{ side * side }};
+    x1 += p.offset[1] + y * p.stride[1][1];
+    x2 += p.offset[2] + x * p.stride[0][2];
+    {{ number }} sums[8][8], left[{{ loads }}], right[{{ loads }}];
+    {{ each_output }} sums[i][j] = 0;
+    fetch(left, x1, p.stride[1][1], rows, depth);
+    fetch(right, x2, p.stride[0][2], columns, depth);
+    for (int level = {{ slab }}; level < depth + {{ slab }}; level += {{ slab }}) {
+        {{ each_load }} {
+            const uint place = element / {{ slab }} * {{ 4 * pitch }} + element % {{ slab }};
+            scalars[place] = left[k];
+            scalars[place + {{ 4 * pitch * tile }}] = right[k];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        fetch(next_left, x1, p.stride[1][1], y, rows, level + {{ slab }}, p.depth);
-        fetch(next_right, x2, p.stride[0][2], x, columns, level + {{ slab }}, p.depth);
-        float sums[4][4];
-        {{ each_output }} sums[i][j] = 0;
-        {{ unrolled }} (int k = 0; k < {{ slab // 4 }}; k++) {
+        fetch(left, x1 + level * {{ operands[1].size }}, p.stride[1][1], rows, depth - level);
+        fetch(right, x2 + level * {{ operands[1].size }}, p.stride[0][2], columns, depth - level);
+        {{ unrolled }} (int k = 0; k < {{ slab // 16 }}; k++) {
             {{ each_output }} {
-                const float4 a = left[down + i * {{ side }}][k], b = right[across + j * {{ side }}][k];
+                const {{ number }}4 a = staged[(down + i * {{ side }}) * {{ pitch }} + 4 * k + quarter];
+                const {{ number }}4 b = staged[({{ tile }} + across + j * {{ side }}) * {{ pitch }} + 4 * k + quarter];
                 sums[i][j] = sums[i][j] + a.s0 * b.s0 + a.s1 * b.s1 + a.s2 * b.s2 + a.s3 * b.s3;
             }
         }
-        {{ each_output }} totals[i][j] += ({{ operands[0].register }})sums[i][j];
         barrier(CLK_LOCAL_MEM_FENCE);
     }
-    {{ each_output }} {
-        const long row = y + down + i * {{ side }}, column = x + across + j * {{ side }};
+    for (uint turn = 0; turn < 4; turn++) {
+        if (quarter == turn) {
+            {{ each_output }} {
+                const uint place = (down + i * {{ side }}) * {{ tile + side }} + across + j * {{ side }};
+                scalars[place] = turn ? scalars[place] + sums[i][j] : sums[i][j];
+            }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    {{ unrolled }} (int k = 0; k < {{ tile * tile // items }}; k++) {
+        const int row = (get_local_id(0) + k * {{ items }}) / {{ tile }}, column = (get_local_id(0) + k * {{ items }}) % {{ tile }};
         if (row < rows && column < columns) {
-            {{ operands[0].register }} total = totals[i][j];
-{% if not integer %}
-            total += *(global const float *)(x3 + p.offset[3] + row * p.stride[1][3] + column * 4);
-            total = total < p.floats[0] ? p.floats[0] : total;
-            total = total > p.floats[1] ? p.floats[1] : total;
-{% endif %}
-            store(x0 + p.offset[0] + row * p.stride[1][0] + column * {{ operands[0].size }}, total);
+            {{ number }} total = scalars[row * {{ tile + side }} + column];
+{{ c.finish_product("x3 + p.offset[3] + (y + row) * p.stride[1][3] + (x + column) * 4") }}
+            store(x0 + p.offset[0] + (y + row) * p.stride[1][0] + (x + column) * {{ operands[0].size }}, total);
         }
     }
 }

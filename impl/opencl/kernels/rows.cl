@@ -1,6 +1,9 @@
 {# A team of work-items reduces each contiguous row, and joins its results in local memory. #}
 {% import "common.cl" as c with context %}
 {% import "reducer.cl" as r with context %}
+{% macro term(n, x) -%}
+term{{ n }}(x1 + {{ x }} * {{ operands[1].size }}, extra, (uint){{ x }} + {{ c.lane_numbers(n) }}, {{ r.ints() }})
+{%- endmacro %}
 {{ c.plan() }}
 {{ r.parts("", true) }}
 {{ r.parts(lanes, false) }}
@@ -15,19 +18,24 @@
     if (active) {
         const {{ r.extra or "int" }} extra = {{ "load2_(x2)" if r.extra else "0" }};
         {{ r.total }}{{ lanes }} wide = {{ r.identity }};
-{% for share, n, sum in (("body", lanes, "wide"), ("tail", "", "total")) %}
-{% set size = operands[1].size %}
+{% for share, n, sum, count in (("body", lanes, "wide", batch), ("tail", "", "total", tail_batch)) %}
         {
-{{ c.span(share) }}
-            long x = first;
+{{ c.span(share, "int") }}
+            int x = first;
+{% if gpu %}
+            for (; x < last; x += {{ count }} * step) {
+                {{ r.total }}{{ n }} terms[{{ count }}];
+                {{ c.each_of(count) }} terms[k] = {{ term(n, c.batched()) }};
+                {{ c.each_of(count) }} {{ c.if_inside() }} {{ sum }} = combine{{ n }}({{ sum }}, terms[k]);
+            }
+{% else %}
             for (; x + 3 * step < last; x += 4 * step) {
                 {{ r.total }}{{ n }} terms[4];
-                _Pragma("unroll") for (int k = 0; k < 4; k++)
-                    terms[k] = term{{ n }}(x1 + (x + k * step) * {{ size }}, extra, (uint)(x + k * step) + {{ c.lane_numbers(n) }}, {{ r.ints() }});
+                {{ c.each_of(4) }} terms[k] = {{ term(n, "(x + k * step)") }};
                 {{ sum }} = combine{{ n }}({{ sum }}, combine{{ n }}(combine{{ n }}(terms[0], terms[1]), combine{{ n }}(terms[2], terms[3])));
             }
-            for (; x < last; x += step)
-                {{ sum }} = combine{{ n }}({{ sum }}, term{{ n }}(x1 + x * {{ size }}, extra, (uint)x + {{ c.lane_numbers(n) }}, {{ r.ints() }}));
+            for (; x < last; x += step) {{ sum }} = combine{{ n }}({{ sum }}, {{ term(n, "x") }});
+{% endif %}
         }
 {% endfor %}
 {% for lane in range(0, lanes, 2) %}

@@ -6,9 +6,13 @@
 {{ c.ordering("") }}
 long best_up_to(long limit, global const char *row, long first, long last, long step) {
     long best = LONG_MIN;
-    _Pragma("unroll {{ 2 * batch }}") for (long x = first; x < last; x += step) {
-        const long candidate = key(load1_(row + x * {{ size }}), x, 0);
-        best = candidate <= limit && candidate > best ? candidate : best;
+    for (long x = first; x < last; x += {{ batch }} * step) {
+        {{ operands[1].register }} values[{{ batch }}];
+        {{ c.each_of(batch) }} values[k] = load1_(row + {{ c.batched() }} * {{ size }});
+        {{ c.each_of(batch) }} {
+            const long candidate = key(values[k], {{ c.batched() }}, 0);
+            best = candidate <= limit && candidate > best ? candidate : best;
+        }
     }
     return best;
 }
