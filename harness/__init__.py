@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from opconform.impl import Unsupported
     from opconform.reference import Conventions, Rejected
 
-    from .plugin import Enqueue, Plugin, PluginTensor
+    from .plugin import Enqueue, Plugin, PluginTensor, Scratch
 
-__all__ = ["Conventions", "Enqueue", "Plugin", "PluginTensor", "Rejected", "Unsupported"]
+__all__ = ["Conventions", "Enqueue", "Plugin", "PluginTensor", "Rejected", "Scratch", "Unsupported"]
 _HOMES = {
     "Conventions": "opconform.reference",
     "Rejected": "opconform.reference",

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from opconform.impl.device import Device, Kernel
 from opconform.impl.errors import BuildError, Unsupported
 from opconform.reference import Invalid, Problem, Rejected
-from opconform.reference.operator import work
+from opconform.reference.operator import Arrays, work
 from opconform.reference.operators import find
 from opconform.reports.record import Outcome, Result
 from opconform.reports.text import printable
 from opconform.suites import Case
 from opconform.suites.data import input_values
+from opconform.suites.files import as_json
 from opconform.suites.literals import parse
 
 from . import mismatches
@@ -60,7 +60,7 @@ def blank_result(device: str, case: Case, status: Outcome, kind: str = "", messa
         invalid=case.invalid,
         dtypes=tuple(tensor.dtype or chosen[0].dtype or "" for tensor in chosen),
         shape=main.shape or (),
-        definition=msgspec.to_builtins(case) if status in ("fail", "crash", "timeout") else None,
+        definition=as_json(case) if status in ("fail", "crash", "timeout") else None,
     )
 
 
@@ -94,7 +94,9 @@ class Check:
         except (Exception, SystemExit) as error:
             if is_out_of_memory(f"{type(error).__name__}: {error}"):
                 return outcome("error", "memory", f"out of memory; lower --jobs or --max-memory ({error})")
-            place = traceback.extract_tb(error.__traceback__)[-1]
+            frames = traceback.extract_tb(error.__traceback__)
+            # A plug-in's own line says more than one deep within a library.
+            place = next((f for f in frames[::-1] if "-packages/" not in f.filename), frames[-1])
             words = f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"
             if not self._device_answers():
                 return outcome("crash", "context", f"the device's context did not survive: {words}")
@@ -125,7 +127,7 @@ class Check:
         self._compile_seconds = time.perf_counter() - start
         for number in range(self._launches):
             try:
-                x = input_values(self.case, problem, self._context.seed, number)
+                x = self._values(problem, number)
                 trial = Trial(self._device, problem, needs, x, number)
             except (Unsupported, MemoryError):
                 raise
@@ -144,6 +146,9 @@ class Check:
             if number + 1 < self._launches:
                 trial.release()
         return None
+
+    def _values(self, problem: Problem, launch: int) -> Arrays:
+        return input_values(self.case, problem, self._context.seed, launch)
 
     def _expect_refusal(self, problem: Problem, broken_rule: str) -> None:
         if not self.case.invalid:

@@ -145,6 +145,13 @@ class Scout:
     def default_selectors(self) -> list[str]:
         return [plugin.name for plugin in self.plugins if plugin.forms] or ["cpu", "opencl"]
 
+    def with_plugins(self, selectors: Sequence[str]) -> list[str]:
+        """`opencl:X` also selects OpenCL plug-ins on X, or a built-in pass would be taken for theirs."""
+        heads = [selector.partition(":")[0] for selector in selectors]
+        unnamed = [p.name for p in self.plugins if "opencl" in p.forms and p.name not in heads]
+        opencl = [selector.removeprefix("opencl") for selector in selectors if selects("opencl", selector)]
+        return [*selectors, *(name + device for name in unnamed for device in opencl)]
+
     def look(self, selectors: Sequence[str], named: bool = False) -> list[Found]:
         """What the selectors match, working or not. If `named`, each must match something that works."""
         with ThreadPoolExecutor(max(2, core_count())) as pool:

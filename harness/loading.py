@@ -2,16 +2,14 @@
 
 import hashlib
 import importlib.metadata
-import importlib.util
 import sys
 import traceback
 from collections.abc import Iterable
 from functools import cache
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from opconform.reference.errors import BadInput
+from opconform.reference.errors import BadInput, unknown
 
 from .plugin import Plugin
 
@@ -22,19 +20,42 @@ def installed_plugins() -> list[str]:
     return sorted(importlib.metadata.entry_points(group=ENTRY_POINTS).names)
 
 
-def _import(source: str) -> ModuleType:
-    path = Path(source)
-    if not path.is_file():
-        for entry in importlib.metadata.entry_points(group=ENTRY_POINTS, name=source):
-            return importlib.import_module(entry.module)
-        raise BadInput("no such file, and no installed plug-in of that name")
-    sys.path.append(str(path.resolve().parent))  # for its own helpers; last, so that it shadows nothing
-    name = f"opconform_plugin_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]}"
+@cache
+def _import_file(path: Path) -> ModuleType:
+    sys.path.append(str(path.parent))  # for its own helpers; last, so that it shadows nothing
+    name = f"opconform_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path.resolve())
+    module.__file__ = str(path)
     # Compiled afresh: cached bytecode can outlive an edit that is made within the same second.
-    exec(SourceFileLoader(name, source).source_to_code(path.read_bytes(), module.__file__), vars(module))
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
+
+
+def _import(source: str) -> ModuleType:
+    if Path(source).is_file():
+        return _import_file(Path(source).resolve())
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINTS, name=source):
+        return importlib.import_module(entry.module)
+    if source.endswith(".py") or not installed_plugins():
+        raise BadInput("no such file")
+    raise BadInput(f"no such file, and {unknown('installed plug-in', source, installed_plugins())}")
+
+
+def _failure(source: str, error: BaseException) -> str:
+    """Names the last line that ran in the plug-in's own file, which is the first module on the stack."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = next((frame.filename for frame in frames if frame.name == "<module>"), None)
+    line = next((frame.lineno for frame in reversed(frames) if frame.filename == own), None)
+    cause = str(error) if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError) and not own:
+        own, line, cause = error.filename, error.lineno, f"{type(error).__name__}: {error.msg}"
+    file = own if own and not Path(source).is_file() else source
+    return f"{file}{f', line {line}' if line else ''}: {cause}"
+
+
+def _fingerprint(plugin: Plugin, files: Iterable[Path]) -> str:
+    sources = [*(file.read_bytes() for file in files), *(k.source.encode() for k in plugin._kernels)]
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
 
 
 @cache
@@ -42,24 +63,17 @@ def _load(source: str) -> list[Plugin]:
     try:
         module = _import(source)
     except (Exception, SystemExit) as error:
-        lines = [
-            f.lineno
-            for f in traceback.extract_tb(error.__traceback__)
-            if f.filename == str(Path(source).resolve())
-        ]
-        line = lines[-1] if lines else getattr(error, "lineno", None)
-        cause = str(error) if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
-        raise BadInput(f"{source}{f', line {line}' if line else ''}: {cause}") from None
-    plugins = list(
-        {id(value): value for value in vars(module).values() if isinstance(value, Plugin)}.values()
-    )
+        raise BadInput(_failure(source, error)) from None
+    plugins = list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Plugin)))
     if not plugins:
         raise BadInput(f"{source}: no Plugin is bound to a module-level name")
+    # The file itself, and the modules beside it that have been imported.
+    files = {Path(vars(m).get("__file__") or "") for m in sys.modules.values() if isinstance(m, ModuleType)}
+    beside = sorted(f for f in files if f.parent == Path(module.__file__ or "").parent and f.is_file())
     for plugin in plugins:
-        kernels = "".join(kernel.source for kernel in plugin._kernels).encode()
-        plugin._fingerprint = hashlib.sha256(Path(module.__file__ or "").read_bytes() + kernels).hexdigest()[
-            :16
-        ]
+        if not plugin._kernels and not plugin._operators:
+            raise BadInput(f"{source}: the plug-in {plugin.name!r} has no kernel")
+        plugin._fingerprint = _fingerprint(plugin, beside)
     return plugins
 
 

@@ -11,25 +11,23 @@ from opconform.impl.host import HostBuffer, HostDevice, processor_name, timed
 from opconform.impl.registry import Settings
 from opconform.reference import Conventions, Problem
 
-from .plugin import Plugin, _Registration
+from .plugin import Plugin
+from .plugin_terms import Registration
 
 
 class PluginDevice(Device):
     """What both kinds share: choosing among the plug-in's kernels."""
 
     plugin: Plugin
-    kernels: list[_Registration]
+    kernels: list[Registration]
 
     def operators(self) -> Collection[str]:
         return {kernel.operator.name for kernel in self.kernels}
 
     def conventions(self, op: str) -> Conventions:
-        own = (
-            k.terms["conventions"] for k in self.kernels if k.operator.name == op and "conventions" in k.terms
-        )
-        return next(own, self.plugin._conventions or Conventions())
+        return next((k.conventions for k in self.kernels if k.operator.name == op), Conventions())
 
-    def choose(self, problem: Problem) -> _Registration:
+    def choose(self, problem: Problem) -> Registration:
         reasons = []
         for kernel in (kernel for kernel in self.kernels if kernel.operator.name == problem.op):
             try:

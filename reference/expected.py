@@ -37,6 +37,13 @@ class Expected:
         values = np.asarray(values)
         return Expected(values, values, "bits")
 
+    @staticmethod
+    def around(exact: Array, error: Array | float, dtype: str) -> "Expected":
+        """Within `error` of real values, and then rounded to the float type `dtype`."""
+        from .rounding import to_float, widen  # which import this module
+
+        return to_float(*widen(exact, exact, np.asarray(error)), dtype)
+
     def unless(self, unspecified: Array) -> "Expected":
         if not unspecified.any():
             return self

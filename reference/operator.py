@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import NODEFAULT, Struct, structs
 
 from .conventions import Conventions
-from .dtypes import F32_TINY, FLOAT, QUANTIZED, Array
+from .dtypes import F32_TINY, FLOAT, QUANTIZED, STORAGE, Array
 from .errors import require
 from .expected import Expected
 from .tensor import Tensor
@@ -132,6 +132,10 @@ def _golden(operator: Operator, p: Problem, x: Arrays, conventions: Conventions)
     with np.errstate(all="ignore"):
         results = operator.golden(p, x, conventions)
     named = results if isinstance(results, dict) else {"output": results}
+    for name, tensor in p.outputs.items():
+        result, storage = named.get(name), STORAGE[tensor.dtype]
+        if not isinstance(result, Expected) or not result.low.dtype == result.high.dtype == storage:
+            raise TypeError(f"golden must give {name} as an Expected of {storage} arrays")
     return {
         name: result.map(lambda array, name=name: np.reshape(array, p[name].shape))  # type: ignore[misc]
         for name, result in named.items()

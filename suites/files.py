@@ -26,13 +26,15 @@ _LONG_NAMES = {"float": "f", "fp": "f", "uint": "u", "int": "s", "i": "s"}
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     try:
-        if path.stat().st_size > limit:
-            raise BadInput(f"{path}: larger than the limit of {limit >> 20} MiB")
-        return path.read_text("utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(limit + 1) if path.stat().st_size <= limit else None  # a pipe has no size
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise BadInput(f"{path}: not UTF-8 text (at byte {error.start}); save it as UTF-8") from None
+    if text is None or len(text) > limit:
+        raise BadInput(f"{path}: larger than the limit of {limit >> 20} MiB")
+    return text
 
 
 def dtype_named(name: str) -> str:
@@ -58,6 +60,11 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
+def _whole(digits: str) -> int | float:
+    """`-0` keeps its sign, which some operators must too."""
+    return -0.0 if digits == "-0" else int(digits)
+
+
 def _check_keys(kind: str, raw: Any, known: Iterable[str]) -> None:
     if not isinstance(raw, dict):
         raise ValueError("expected an object, in braces")
@@ -75,7 +82,8 @@ def _tensor(raw: Any, is_input: bool) -> CaseTensor:
     return msgspec.structs.replace(tensor, dtype=None if tensor.dtype is None else dtype_named(tensor.dtype))
 
 
-def _case(raw: Any) -> Case:
+def parse_case(raw: Any) -> Case:
+    """Raises `ValueError` or `BadInput`."""
     _check_keys("field", raw, Case.__struct_fields__)
     case = msgspec.convert(raw | {"inputs": {}, "outputs": {}}, Case, strict=False)
     operator = find(case.op)
@@ -86,7 +94,12 @@ def _case(raw: Any) -> Case:
         for name, tensor in described.items():
             with _at(f"{side}.{name}"):
                 tensors[name] = _tensor(tensor, side == "inputs")
-    for name in sorted(operator.inputs.keys() - case.inputs.keys()):
+    require_sound(case)
+    return case
+
+
+def require_sound(case: Case) -> None:
+    for name in sorted(find(case.op).inputs.keys() - case.inputs.keys()):
         raise ValueError(f"the input {name!r} is missing")
     if case.data.partition("=")[0] not in PATTERNS:
         raise ValueError(unknown("data pattern", case.data, PATTERNS))
@@ -97,14 +110,15 @@ def _case(raw: Any) -> Case:
         if tensor.values is not None and not broken_rule:
             with _at(name):
                 parse(tensor.values, problem[name])
-    return case
 
 
 def read_cases(path: Path) -> list[Case]:
     text = read_text(path)
     with _at(path):
         try:
-            document = json.loads(text, object_pairs_hook=_no_repeats, parse_constant=str)
+            document = json.loads(text, object_pairs_hook=_no_repeats, parse_constant=str, parse_int=_whole)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from None
         except RecursionError:
             raise ValueError("nested too deeply") from None
         _check_keys("field", document, ("format", "cases"))
@@ -117,10 +131,17 @@ def read_cases(path: Path) -> list[Case]:
             with _at(
                 f"case {number}" + (f" ({raw['name']})" if isinstance(raw, dict) and "name" in raw else "")
             ):
-                cases.append(_case(raw))
+                cases.append(parse_case(raw))
         return cases
 
 
+def as_json(case: Case) -> dict[str, Any]:
+    """As a case file has it. JSON has no NaN or infinity, so those become words."""
+    text = json.dumps(msgspec.to_builtins(case))
+    plain: dict[str, Any] = json.loads(text, parse_constant=lambda word: str(float(word)))
+    return plain
+
+
 def write_cases(path: Path, cases: Iterable[Case]) -> None:
-    lines = ",\n".join(f"  {json.dumps(msgspec.to_builtins(case))}" for case in cases)
+    lines = ",\n".join(f"  {json.dumps(as_json(case))}" for case in cases)
     path.write_text(f'{{"format": {FORMAT}, "cases": [\n{lines}\n]}}\n')

@@ -31,6 +31,7 @@ class Request:
             shares_cores=shares_cores,
         )
         self.scout = Scout(self.spec, self.libraries)
+        self.selectors = self.scout.with_plugins(self.selectors)
 
     def selection(self, default_suite: str = "standard") -> Selection:
         given = {
