@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from . import benchmarking, listing, records, running
+from . import benchmarking, listing, records, repro, running
 
 
 class _Commands(click.Group):
@@ -35,5 +35,11 @@ def main() -> None:
     """
 
 
-for _command in (*listing.COMMANDS, *running.COMMANDS, *benchmarking.COMMANDS, *records.COMMANDS):
+for _command in (
+    *listing.COMMANDS,
+    *running.COMMANDS,
+    *benchmarking.COMMANDS,
+    *records.COMMANDS,
+    *repro.COMMANDS,
+):
     main.add_command(_command)

@@ -51,7 +51,9 @@ class Request:
         named = bool(self.selectors or self.spec.plugins)
         return self.scout.look(self.selectors or self.scout.default_selectors(), named)
 
-    def campaign(self, command: Literal["run", "bench"], found: list[Found]) -> Campaign:
+    @property
+    def flags(self) -> list[str]:
+        """The options that a reproduction must repeat."""
         flags = [word for path in self.spec.plugins for word in ("--plugin", path)]
         flags += [word for path in self.libraries for word in ("--icd", path)]
         for flag, name in (
@@ -60,6 +62,9 @@ class Request:
             ("--tuning", "tuning_file"),
         ):
             flags += [f"{flag}={self._options[name]}"] if self._options.get(name) else []
+        return flags
+
+    def campaign(self, command: Literal["run", "bench"], found: list[Found]) -> Campaign:
         selection = self.selection("bench" if command == "bench" else "standard")
         plugins = {plugin.source: plugin.fingerprint for plugin in self.scout.plugins}
-        return Campaign(command, found, selection, self.spec.seed, plugins, flags)
+        return Campaign(command, found, selection, self.spec.seed, plugins, self.flags)

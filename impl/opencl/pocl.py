@@ -10,16 +10,16 @@ import pyopencl as cl
 from ..errors import Unavailable
 from ..sources import cache_folder
 
-_EMBEDDED_VERSION = "PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6"
-_LLVM_CPU_OFFSET = 0x280  # of `llvm_cpu` in that one build's `struct _cl_device_id`
+EMBEDDED_VERSION = "PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6"
+LLVM_CPU_OFFSET = 0x280  # of `llvm_cpu` in that one build's `struct _cl_device_id`
 # The processor for which each of its kernel libraries was compiled, by the flag that selects it.
-_LIBRARY_TARGETS = {
+LIBRARY_TARGETS = {
     "avx512f": b"skylake-avx512",
     "avx2": b"haswell",
     "f16c": b"ivybridge",
     "avx": b"sandybridge",
 }
-_BASELINE = b"x86-64"
+BASELINE = b"x86-64"
 
 
 def is_pocl(platform: cl.Platform) -> bool:
@@ -27,7 +27,7 @@ def is_pocl(platform: cl.Platform) -> bool:
 
 
 def is_embedded(platform: cl.Platform) -> bool:
-    return _EMBEDDED_VERSION in platform.version
+    return EMBEDDED_VERSION in platform.version
 
 
 def use_private_cache() -> None:
@@ -41,7 +41,7 @@ def prepare_embedded(device: cl.Device) -> None:
         )
     # Its LLVM calls a processor newer than itself "generic" and then refuses that target. This version has
     # no setting for the name, so it is replaced where PoCL keeps it.
-    name = ctypes.c_char_p.from_address(device.int_ptr + _LLVM_CPU_OFFSET)
+    name = ctypes.c_char_p.from_address(device.int_ptr + LLVM_CPU_OFFSET)
     if name.value == b"generic":
         flags = Path("/proc/cpuinfo").read_text().split()
-        name.value = next((target for flag, target in _LIBRARY_TARGETS.items() if flag in flags), _BASELINE)
+        name.value = next((target for flag, target in LIBRARY_TARGETS.items() if flag in flags), BASELINE)

@@ -1,0 +1,160 @@
+"""Writes an OpenCL failure as one script that needs only numpy and pyopencl."""
+
+import ast
+import base64
+import os
+import subprocess
+import sys
+import textwrap
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pyopencl as cl
+
+from opconform.impl.errors import BuildError, Unavailable
+from opconform.impl.lowering.program import STATUS
+from opconform.impl.opencl import pocl
+from opconform.impl.opencl.base import OpenCLBase
+from opconform.impl.opencl.runtime import DeviceBuffer, Runtime
+from opconform.reference import Expected
+from opconform.reference.dtypes import Array
+from opconform.reports.record import Result
+from opconform.reports.text import printable
+from opconform.suites.literals import spell
+
+from .check import Context
+from .guards import honouring
+from .specimen import Specimen
+from .trial import Trial
+from .worker import Worker, WorkerDied
+
+READABLE = 1024  # elements; a larger array is packed
+MOST_BYTES = 64 << 20
+FILL_BYTES = 8  # the longest period of what surrounds an input
+
+
+class _Recording(Runtime):
+    def allocate(self, image: Array | int, origin: int = 0) -> DeviceBuffer:
+        """Uninitialised memory could carry anything of this process into a file that is handed on."""
+        return super().allocate(np.zeros(image, "u1") if isinstance(image, int) else image, origin)
+
+
+class _WithoutCompiler(_Recording):
+    """For when the compiler is what fails."""
+
+    def _smoke_test(self) -> None:
+        pass
+
+    def kernel(self, source: str, options: str, entry: str) -> Any:
+        return None
+
+    def group_limit(self, kernel: cl.Kernel) -> int:
+        return int(self.device.max_work_group_size)
+
+
+def _array(values: Array) -> str:
+    if values.size <= READABLE:
+        lines = textwrap.wrap(repr(list(spell(values))), 90, break_on_hyphens=False)
+        return "listed({!r}, {})".format(values.dtype.name, ("\n" + " " * 16).join(lines))
+    packed = base64.b64encode(zlib.compress(values.tobytes())).decode()
+    return f"packed({values.dtype.name!r}, {packed!r})"
+
+
+def _text(source: str) -> str:
+    """Line for line, so that it can be copied out, unless that would change it."""
+    if "'''" in source or printable(source) != source:
+        return repr(source)
+    raw = f"r'''{source}\n'''"
+    return raw if ast.literal_eval(raw) == f"{source}\n" else repr(source)
+
+
+def _ranges(expected: Expected) -> Iterator[Expected]:
+    yield expected
+    for other in expected.also:
+        yield from _ranges(other)
+
+
+def _launches(context: Context, device: OpenCLBase, specimen: Specimen) -> Iterator[dict[str, Any]]:
+    """Set up as for a check, but never run."""
+    problem = specimen.case.resolve()[0]
+    needs = device.needs(problem)
+    problem = honouring(problem, needs)
+    if sum(tensor.span for tensor in problem.tensors.values()) > MOST_BYTES:
+        raise Unavailable(f"its tensors take more than {MOST_BYTES >> 20} MiB")
+    kernel = device.configure(problem)
+    for number in range(specimen.launches):
+        trial = Trial(device, problem, needs, specimen.inputs(problem, context.seed, number), number)
+        kernel.bind(trial.buffers)
+        calls, buffers = device.runtime.last_linked
+        images = {name: buffer.read() for name, buffer in buffers.items()}
+        flags = [name for name in images if name.startswith(STATUS)]
+        if trial.broken_rule and not flags:
+            raise Unavailable("the kernel has no flag by which it could reject values")
+        yield {
+            "calls": calls,
+            "tensors": [
+                (name, t.tensor, t.origin, images[name].size, images[name][:FILL_BYTES], t.view(images[name]))
+                for name, t in trial.tensors.items()
+            ],
+            "others": {name: image for name, image in images.items() if name not in trial.tensors},
+            "outputs": {
+                name: list(_ranges(trial.expected[name])) if trial.expected else []
+                for name in problem.outputs
+            },
+            "border": needs.border,
+            "flags": flags,
+            "must_reject": bool(trial.broken_rule),
+        }
+
+
+def _render(
+    context: Context, specimen: Specimen, seen: list[str], timeout: float, builds: bool
+) -> str | None:
+    device = context.device
+    assert isinstance(device, OpenCLBase)
+    target = device.runtime.device
+    device.runtime = (_Recording if builds else _WithoutCompiler)(target)
+    try:
+        launches = list(_launches(context, device, specimen))
+    except BuildError:
+        return None
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"repr": repr, "array": _array, "text": _text}
+    return templates.get_template("standalone.py.j2").render(
+        seen=seen,
+        device=target,
+        timeout=timeout,
+        launches=launches,
+        sources=list(dict.fromkeys(call.source for launch in launches for call in launch["calls"])),
+        pocl=pocl if pocl.is_pocl(target.platform) else None,
+    )
+
+
+def standalone_script(worker: Worker, specimen: Specimen, result: Result, timeout: float) -> str:
+    """Raises `Unavailable`, with the reason, if there can be none."""
+    if specimen.broken_rule:
+        raise Unavailable("the case fails before anything is launched")
+    seen = [result.case, f"{result.status}: {result.message}", *result.examples]
+    try:
+        script = worker.call(timeout, _render, specimen, seen, timeout, True)
+    except WorkerDied:
+        script = None
+    script = script or worker.call(timeout, _render, specimen, seen, timeout, False)
+    assert script
+    return script
+
+
+def shows_fault(script: Path, driver: str) -> bool:
+    environment = os.environ | {"OCL_ICD_VENDORS": driver}
+    ran = subprocess.run([sys.executable, "-P", script.resolve()], env=environment, capture_output=True)
+    return ran.returncode == 1 and b"FAULT" in ran.stdout
