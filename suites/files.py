@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -72,9 +73,13 @@ def _check_keys(kind: str, raw: Any, known: Iterable[str]) -> None:
         raise ValueError(unknown(kind, key, known))
 
 
+def _without_nulls(raw: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in raw.items() if value is not None}
+
+
 def _tensor(raw: Any, is_input: bool) -> CaseTensor:
     _check_keys("field", raw, CaseTensor.__struct_fields__)
-    tensor = msgspec.convert(raw, CaseTensor, strict=False)
+    tensor = msgspec.convert(_without_nulls(raw), CaseTensor, strict=False)
     if is_input and (tensor.dtype is None or tensor.shape is None):
         raise ValueError("an input needs a dtype and a shape")
     if max((*map(abs, tensor.shape or ()), tensor.offset, tensor.row_padding)) > MAX_EXTENT:
@@ -85,7 +90,12 @@ def _tensor(raw: Any, is_input: bool) -> CaseTensor:
 def parse_case(raw: Any) -> Case:
     """Raises `ValueError` or `BadInput`."""
     _check_keys("field", raw, Case.__struct_fields__)
+    raw = _without_nulls(raw)
     case = msgspec.convert(raw | {"inputs": {}, "outputs": {}}, Case, strict=False)
+    # The name decides the id and so the data, which must not depend on what cannot be seen.
+    case = msgspec.structs.replace(case, name=unicodedata.normalize("NFC", case.name.strip()))
+    if not case.name:
+        raise ValueError("the name is empty")
     operator = find(case.op)
     for side, tensors in (("inputs", case.inputs), ("outputs", case.outputs)):
         described = raw.get(side, {})
@@ -122,14 +132,14 @@ def read_cases(path: Path) -> list[Case]:
         except RecursionError:
             raise ValueError("nested too deeply") from None
         _check_keys("field", document, ("format", "cases"))
-        if document.get("format") != FORMAT:
+        if document.get("format") not in (FORMAT, str(FORMAT)):
             raise ValueError(f'this version reads "format": {FORMAT}, not {document.get("format")!r}')
         if not isinstance(document.get("cases"), list):
             raise ValueError('"cases" must be a list')
         cases = []
         for number, raw in enumerate(document["cases"], 1):
             with _at(
-                f"case {number}" + (f" ({raw['name']})" if isinstance(raw, dict) and "name" in raw else "")
+                f"case {number}" + (f" ({raw['name']})" if isinstance(raw, dict) and raw.get("name") else "")
             ):
                 cases.append(parse_case(raw))
         return cases

@@ -1,7 +1,7 @@
 """The catalogue of operators."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -32,6 +32,8 @@ def complete_attrs(operator: Operator, given: Mapping[str, Any]) -> dict[str, An
     for name, attribute in operator.attrs.items():
         value = given.get(name, attribute.default)
         require(value is not msgspec.NODEFAULT, f"attribute {name!r} is required")
+        if get_origin(attribute.type) is Literal and value not in get_args(attribute.type):
+            raise Invalid(unknown(name, str(value), map(str, get_args(attribute.type))))
         try:
             attrs[name] = msgspec.convert(value, attribute.type, strict=False)
         except msgspec.ValidationError as error:
