@@ -13,6 +13,7 @@ class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """What a device declares. The reference then holds it to that instead."""
 
     rounding: Rounding = "half_even"  # when quantizing
+    zero_point_first: bool = False  # the zero point is added in f32, before that rounding
     flush_subnormals: bool = False  # f32 operands and results of arithmetic may become zero
     nan_unspecified: bool = False  # NaN to an integer or quantized type gives anything
     overflow_unspecified: bool = False  # a value outside such a type's range gives anything

@@ -93,7 +93,10 @@ def to_quantized(real: Array, output: Tensor, conventions: Conventions, slack: f
     steps = real / scale
 
     def codes(factor: float) -> Expected:
-        rounded = round_code(steps * factor, conventions) + zero_point
+        if conventions.zero_point_first:
+            rounded = round_code((steps * factor + zero_point).astype("f4").astype("f8"), conventions)
+        else:
+            rounded = round_code(steps * factor, conventions) + zero_point
         return to_integer(rounded, output.dtype, conventions, zero_point)
 
     if not slack:

@@ -1,4 +1,4 @@
-"""LiteRT as a device, with its default XNNPACK delegate. It works in its own arena, not between our guards."""
+"""LiteRT as a device, with its default XNNPACK delegate. It works in its own, unguarded memory."""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Each operator in LiteRT: one built-in operator where there is one, and else the few that a converter emits."""
+"""Each operator in LiteRT: one built-in operator where there is one, and else a few."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -40,6 +40,7 @@ def _hashtable_lookup(g: Graph, p: Problem, t: Arrays) -> None:
 
 
 def _one_hot(g: Graph, p: Problem, t: Arrays) -> None:
+    only_if(p["output"].dtype != "s16", "LiteRT's ONE_HOT does not take s16")
     operands = ("indices", p.attrs["depth"], "on_value", "off_value")
     _single("ONE_HOT", g, p, t, operands, "OneHot", axis=p.attrs["axis"] % p["output"].rank)
 

@@ -136,7 +136,7 @@ def _instance_norm(p: Problem, t: Views) -> Call:
         np.subtract(image, image.sum((1, 2), keepdims=True) / area, out=result)
         variance = np.einsum("nhwc,nhwc->nc", result, result)[:, None, None] / area
         np.multiply(result, gamma / np.sqrt(variance + p.attrs["epsilon"]), out=result)
-        return np.add(result, beta, out=result)  # type: ignore[no-any-return]
+        return np.add(result, beta, out=result)
 
     return call
 
@@ -215,7 +215,7 @@ def _transpose_conv(p: Problem, t: Views) -> Call:
             canvas[:, i : i + h * sh : sh, j : j + w * sw : sw] += (pixels @ taps[i, j]).reshape(
                 n, h, w, filters
             )
-        return np.add(canvas[:, top : top + height, left : left + width], bias, out=result)  # type: ignore[no-any-return]
+        return np.add(canvas[:, top : top + height, left : left + width], bias, out=result)
 
     return call
 

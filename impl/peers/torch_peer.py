@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from msgspec import structs
 
 from opconform.reference import Conventions, Problem, Tensor
 from opconform.reference.dtypes import STORAGE, Array
@@ -57,6 +58,7 @@ class _TorchPeer(Peer):
 
 class TorchCpuPeer(_TorchPeer, HostDevice):
     name = "torch:cpu"
+    declared = _TorchPeer.declared | {"cast": structs.replace(C_CAST, zero_point_first=True)}
 
     def __init__(self, threads: int) -> None:
         self.description = f"PyTorch {torch.__version__} on {processor_name()}"
@@ -78,7 +80,7 @@ class CudaBuffer(Buffer):
 
 
 def _event_timed(call: Call) -> Callable[[], float]:
-    """The GPU sleeps while Python queues the work, so that only the GPU's own time lies between the events."""
+    """The GPU sleeps while Python queues the work, so the events enclose only the GPU's own time."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
 
     def run() -> float:

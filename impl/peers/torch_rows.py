@@ -229,7 +229,8 @@ def _transpose_conv(p: Problem, t: Views) -> Call:
     return lambda: convolve().permute(0, 2, 3, 1)[:, :height, :width]
 
 
-TABLE = copying_rows(_TORCH) | {
+TABLE: dict[str, Callable[..., Call]] = {
+    **copying_rows(_TORCH),
     "embedding_lookup": _index_select,
     "gather": _index_select,
     "hashtable_lookup": _hashtable_lookup,
