@@ -125,3 +125,11 @@ def test_a_flushing_prelu_may_select_a_subnormal_but_no_other_negative():
     x = {"input": [-1e-40, -1e-30], "alpha": 0}
     assert accepted(problem, x, x["input"]) == [False, False]
     assert accepted(problem, x, x["input"], flush_subnormals=True) == [True, False]
+
+
+def test_unspecified_overflow_frees_only_the_sums_that_overflow():
+    problem = describe("reduce_sum", input=Tensor("s32", (2, 2)), axes=[1])
+    x = {"input": np.array([[2**31 - 1, 1], [2**31 - 2, 1]], "i4")}
+    for declared in (False, True):
+        wanted = expect(find(problem.op), problem, x, Conventions(overflow_unspecified=declared))["output"]
+        assert wanted.accepts(np.zeros(2, "i4")).tolist() == [declared, False]

@@ -30,7 +30,7 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        words = str(error).partition("Node number")[0].strip()
+        words = str(error).partition("Node number")[0].strip() or str(error)
         if _BAD_INDEX.search(words):
             raise Rejected(words) from None
         if _LIMIT.search(str(error)):
@@ -53,9 +53,7 @@ class LiteRtPeer(Peer, HostDevice):
         self.description = f"LiteRT {self.details['ai-edge-litert']} on {processor_name()}"
 
     def launch(self, problem: Problem, buffers: Mapping[str, Any]) -> Launch:
-        only_if(
-            all(t.size for t in problem.tensors.values()), "LiteRT gives an empty tensor no memory to bind"
-        )
+        only_if(all(t.size for t in problem.tensors.values()), "empty tensors are not put to LiteRT")
         return densely(problem, buffers, partial(self._start, problem))
 
     def _start(self, p: Problem, arrays: Arrays) -> Launch:

@@ -15,6 +15,8 @@ from . import attributes
 from .litert_graph import Graph
 from .peer import only_if, without_nan
 
+_CODES = Tensor("qasymm8_signed", (), 1.0, 0)
+
 
 def _single(
     op: str, g: Graph, p: Problem, t: Arrays, operands: Sequence[Any] = (), options: str = "", **fields: Any
@@ -24,10 +26,6 @@ def _single(
         g.input(t[x], p[x]) if isinstance(x, str) else g.constant(x, "i4") for x in operands or p.inputs
     ]
     g(op, inputs, *(g.output(t[name], p[name]) for name in p.outputs), options=options, **fields)
-
-
-def _rank_at_most(limit: int, p: Problem) -> None:
-    only_if(max(x.rank for x in p.tensors.values()) <= limit, f"LiteRT's {p.op} takes rank {limit} at most")
 
 
 def _gather(g: Graph, p: Problem, t: Arrays) -> None:
@@ -162,9 +160,6 @@ def _quantize_symmetric(g: Graph, p: Problem, t: Arrays) -> None:
     g("QUANTIZE", [g("DIV", [rows, scale], whole())], g.output(t["output"], _CODES))
 
 
-_CODES = Tensor("qasymm8_signed", (), 1.0, 0)
-
-
 def _matmul_s8(g: Graph, p: Problem, t: Arrays) -> None:
     inputs = [g.input(t["input"], _CODES), g.constant(t["weights"], like=_CODES)]
     g("BATCH_MATMUL", inputs, g.output(t["output"]), options="BatchMatMul", adjY=True)
@@ -182,6 +177,7 @@ def _fully_connected(g: Graph, p: Problem, t: Arrays) -> None:
 
 
 def _fully_connected_hybrid(g: Graph, p: Problem, t: Arrays) -> None:
+    only_if(t["weights"].min() > -128, "LiteRT's weights lie within -127 .. 127")
     g.delegated = False  # XNNPACK quantizes the input asymmetrically, which is another operator
     _fully_connected(g, p, t)
 

@@ -8,7 +8,7 @@ import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidGraph
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
-from opconform.reference import Problem
+from opconform.reference import Conventions, Problem
 from opconform.reference.operator import Arrays
 
 from ..device import Device, Launch
@@ -26,6 +26,8 @@ class OnnxRuntimePeer(Peer, HostDevice):
     table = TABLE
     # Gather counts a negative index from the end, where we reject it.
     declared = dict.fromkeys(INDEXED, TRUSTING) | {"cast": C_CAST}
+    # ONNX does not say what an integer reduction does on overflow.
+    declared |= dict.fromkeys(("reduce_sum", "reduce_prod"), Conventions(overflow_unspecified=True))
 
     def __init__(self, threads: int) -> None:
         self.description = f"ONNX Runtime {onnxruntime.__version__} on {processor_name()}"

@@ -32,8 +32,11 @@ def _real_sum(p: Problem, codes: Array) -> Array:
     return np.asarray((codes.sum(reduced_axes(p), "i8") - zero_point * reduced_count(p)) * scale)
 
 
-def _wrapped(values: Array) -> Expected:
-    return Expected.exactly(np.asarray(values & 0xFFFFFFFF).astype("u4").view("i4"))
+def _wrapped(reduce: Callable[..., Array], p: Problem, conventions: Conventions) -> Expected:
+    result = Expected.exactly(np.asarray(reduce(reduced_axes(p), "i8") & 0xFFFFFFFF).astype("u4").view("i4"))
+    if conventions.overflow_unspecified:
+        return result.unless(np.asarray(reduce(reduced_axes(p), "f8") != result.low))
+    return result
 
 
 def _run(values: Array, axes: tuple[int, ...], index: tuple[int, ...]) -> dict[str, Array]:
@@ -86,7 +89,7 @@ class ReduceSum(_Reduction):
         if p["input"].dtype in QUANTIZED:
             return to_quantized(_real_sum(p, x["input"]), p["output"], conventions)
         if p["input"].dtype == "s32":
-            return _wrapped(x["input"].sum(reduced_axes(p), "i8"))
+            return _wrapped(x["input"].sum, p, conventions)
         total, error, overflows = float_sum(x["input"], reduced_axes(p))
         return to_float(total - error, total + error, p["output"].dtype).unless(overflows)
 
@@ -101,7 +104,7 @@ class ReduceProd(_Reduction):
     def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
         axes = reduced_axes(p)
         if p["input"].dtype == "s32":
-            return _wrapped(x["input"].prod(axes, "i8"))
+            return _wrapped(x["input"].prod, p, conventions)
         values = np.atleast_1d(x["input"]).astype("f8")
         exact = values.prod(axes)
         sizes = np.where(np.isfinite(values) & (values != 0), np.abs(values), 1.0)

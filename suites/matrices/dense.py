@@ -36,6 +36,9 @@ def _operands(sampler: Sampler) -> dict[str, Array]:
         rows[0, -1], rows[-1, 0], made["bias"][-2] = np.nan, np.inf, np.nan
         if weights.dtype.kind == "f":
             weights[0, -1] = -np.inf
+    if sampler.problem.op == HYBRID and sampler.pattern == "random":
+        # As in real models, so that LiteRT can run them. The other patterns have -128 too.
+        made["weights"] = np.maximum(made["weights"], -127)
     if sampler.problem.op == HYBRID and sampler.pattern == "few":
         made["input"][::2] = 0
     return made
