@@ -13,6 +13,7 @@ from .record import Result
 MOST_TRAITS = 3
 # A few failures always share something. A trait is named only if as many random cases seldom would.
 CHANCE = 0.002
+LEAST_SHARE = 0.1  # if fewer of the cases with those traits fail, the cause lies elsewhere
 VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256)
 
 
@@ -84,7 +85,8 @@ class Group:
         alike = [result for result in self.passed if result.invalid in invalid and result.dtypes]
         if not alike:
             return "No such case passes."
-        shared, words = [trait for trait in _candidates(failed) if all(map(trait.holds, failed))], []
+        shared = [trait for trait in _candidates(failed) if all(map(trait.holds, failed))]
+        words: list[str] = []
         while len(words) < MOST_TRAITS:
             trait = min(shared, key=lambda trait: sum(map(trait.holds, alike)))
             left = list(filter(trait.holds, alike))
@@ -94,8 +96,10 @@ class Group:
                 break
             words.append(trait.words)
             alike = left
-        share = f"{len(failed):,} of {len(failed) + len(alike):,} such cases"
-        return f"Fails only when {' and '.join(words)}: {share}." if words else ""
+        such = len(failed) + len(alike)
+        if not words or len(failed) < LEAST_SHARE * such:
+            return ""
+        return f"Fails only when {' and '.join(words)}: {len(failed):,} of {such:,} such cases."
 
     def samples(self, count: int) -> list[Row]:
         """The smallest, which is the easiest to debug, then larger ones."""

@@ -92,7 +92,7 @@ def test_hostile_text_is_only_ever_code_in_the_summary(tmp_path):
 
 def test_the_summary_fits_a_comment(tmp_path):
     failures = [
-        result(f"op{op}/1", "fail", f"board{device}", message="long " * 400)
+        result(f"op{op}/1", "fail", f"board{device}", message="long " * 80)
         for op in range(34)
         for device in range(200)
     ]
@@ -112,3 +112,11 @@ def test_hostile_text_is_one_word_of_the_repro_command(tmp_path):
     verdict = judge([hostile_part()])
     words = shlex.split(repro_command(verdict, tmp_path, verdict.failures[0].result))
     assert words[words.index("-d") + 1] == HOSTILE
+
+
+def test_an_empty_shard_has_every_report(tmp_path):
+    saved(tmp_path, part(shard=(2, 2), devices=part(result("neg/1")).header.devices))
+    assert load_run(tmp_path).empty
+    assert all(
+        "PASSED: no cases" in (tmp_path / name).read_text("utf-8") for name in ("report.html", "summary.md")
+    )

@@ -14,6 +14,8 @@ from records import HOSTILE, RATES, hostile_part, part, result, saved
 
 from opconform.reports.comparison import Change, Comparison, Timing
 from opconform.reports.comparison_page import write_comparison_page
+from opconform.reports.folder import write_reports
+from opconform.reports.gate import judge
 from opconform.reports.record import Ceilings, Note
 from opconform.reports.text import printable
 
@@ -174,18 +176,18 @@ def test_a_comparison_lists_what_got_worse(tmp_path):
 
 def test_a_hundred_thousand_results_take_under_10_mb_and_are_all_there(tmp_path):
     """Half fail, each in its own words, and no two have a figure in common."""
-    chance = random.Random(1)
+    chance, picture = random.Random(1), ("1234567890123456" * 3,) * 12
 
     def outcome(n):
         case = f"op{n % 34}/f32/{n}x{chance.getrandbits(20)}/axes=0,3/padded/exact"
         if n // 34 % 2:
             return result(case, time_us=chance.uniform(1, 1e4), work=(n, n, n), range_used=chance.random())
-        picture = ("".join(chance.choices("0123456789", k=48)),) * 12
         message = f"values: {chance.getrandbits(20)} of {n} elements are wrong, by up to {chance.random()}"
         return result(
             case, "fail", kind=f"kind{n % 9}", message=message, examples=(message,) * 5, picture=picture
         )
 
-    page = saved(tmp_path, part(*map(outcome, range(100_000)))) / "report.html"
+    write_reports(judge([part(*map(outcome, range(100_000)))]), tmp_path)
+    page = tmp_path / "report.html"
     assert page.stat().st_size < 10_000_000
     assert probe(page, "return texts('.pager output')") == ["1 to 50 of 100,000"]

@@ -30,7 +30,7 @@ browse("results", ["device", "op", "status"], {
   gflops: { label: "GFLOP/s", style: "n", show: figure },
   ceiling_fraction: { label: "Of ceiling", style: "n", show: (share) => percent(share) + (share > suspectFraction ? "?" : "") },
   speedup: { label: "vs best other", style: "n", show: (ratio) => `${ratio.toFixed(2)}×` },
-  paired: { label: "In pairs", style: "tight" },
+  paired: { label: "Against it", style: "tight" },
   range_used: { label: "Range used", style: "n", show: percent },
   host: { label: "Host", style: "tight" },
   message: { label: "Message", style: "text" },
