@@ -47,8 +47,15 @@ class Sampler:
 
     def diagonals(self, name: str, values: Array) -> Array:
         """With as many rows as values, each value is in every column: in the vector body and in the tail."""
-        width, order = self.problem[name].width, values[self.draws.permutation(len(values))]
-        return self.fill(name, lambda count: order[sum(np.divmod(np.arange(count), width)) % len(order)])
+        width, n = self.problem[name].width, len(values)
+        # A fresh order for each run of columns, or a kernel could swap columns n apart unseen.
+        starts = np.argsort(self.draws.raw(width + -width % n).reshape(-1, n), kind="stable").ravel()
+
+        def make(count: int) -> Array:
+            row, column = np.divmod(np.arange(count), width)
+            return np.asarray(values[(row + starts[column]) % n])
+
+        return self.fill(name, make)
 
 
 Maker = Callable[[Sampler], dict[str, Array]]

@@ -61,7 +61,7 @@ def _random(draws: Draws, count: int, dtype: str) -> Array:
 
 
 def _exact(draws: Draws, count: int, dtype: str) -> Array:
-    """Small multiples of one power of two, none zero, so that every term of a sum counts and no sum rounds."""
+    """Small multiples of one power of two, none zero, so that every term counts and no sum rounds."""
     return (
         draws.integers(count, 1, 4) * draws.signs(count) / 4 if dtype in FLOAT else _bits(draws, count, dtype)
     )
@@ -131,5 +131,5 @@ PATTERNS: dict[str, Callable[..., Array]] = {
     "tenths": lambda draws, count, dtype: np.full(count, 0.1 if dtype in FLOAT else 1),
     "sweep": _sweep,
     # These mean something only to the operators whose matrices use them, and are random data otherwise.
-    **dict.fromkeys(("ties", "specials", "peaks", "offset"), _random),
+    **dict.fromkeys(("ties", "specials", "peaks", "offset", "cancelling"), _random),
 }

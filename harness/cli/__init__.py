@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from . import benchmarking, listing, records, repro, running
+from . import benchmarking, listing, records, repro, running, selftest
 
 
 class _Commands(click.Group):
@@ -41,5 +41,6 @@ for _command in (
     *benchmarking.COMMANDS,
     *records.COMMANDS,
     *repro.COMMANDS,
+    *selftest.COMMANDS,
 ):
     main.add_command(_command)

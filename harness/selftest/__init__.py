@@ -1,0 +1,1 @@
+"""Measures the harness itself, on kernels that are known to be wrong or right."""

@@ -13,7 +13,18 @@ from ..catalogue import CATALOGUE, Suite
 from ..data import Sampler, makes_data
 from ..matrix import invalid, matrix
 from ..patterns import edge_values
-from .sizes import HUGE, LARGE, STREAMED, UNEVEN, boundaries, every_layout, named, tails
+from .sizes import (
+    HUGE,
+    LANDMARKS,
+    LARGE,
+    STREAMED,
+    TAIL_LENGTHS,
+    UNEVEN,
+    boundaries,
+    every_layout,
+    named,
+    tails,
+)
 
 PAIRS = list(product(ANY, ANY))
 TYPICAL = [("f32", "u8"), ("u8", "f32"), ("f32", "f16"), ("s32", "f32"), ("f32", "qasymm8"), ("s8", "u8")]
@@ -76,11 +87,12 @@ def _standard(wide: bool) -> Iterator[Case]:
     for source, target in PAIRS:
         pair, edges = [(source, target)], len(edge_values(source))
         yield from matrix("cast", pair, [(edges, 35)], layouts=every_layout(wide), data=["edges"])
-        yield from matrix("cast", pair, [(n,) for n in (tails("u8") if wide else range(17, 33))])
+        yield from matrix("cast", pair, [(n,) for n in (tails("u8") if wide else TAIL_LENGTHS)])
         yield from matrix("cast", pair, [(5, 131)], layouts=["aligned"], data=["random", "bits", "tiny"])
         yield from matrix("cast", pair, [(7,), (3, 1031)], layouts=["offset"])
         if wide and STORAGE[source].itemsize <= 2:
             yield from matrix("cast", pair, [(256 ** STORAGE[source].itemsize,)], data=["sweep"])
+    yield from matrix("cast", [pair for pair in PAIRS if "f32" in pair], LANDMARKS)
     ties = [(source, "f16") for source in ("f32", "s32", "u16")] + list(product(FLOAT, INTEGER))
     for target in QUANTIZED:
         # Powers of two leave no slack at a tie; the odd zero point shows whether it is added before rounding.

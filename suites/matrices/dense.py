@@ -15,7 +15,7 @@ from ..case import Case
 from ..catalogue import CATALOGUE, Suite
 from ..data import Sampler, makes_data
 from ..matrix import Shape, invalid, matrix
-from .sizes import UNEVEN, boundaries, every_layout, named, tails
+from .sizes import LANDMARKS, UNEVEN, boundaries, cancelling, every_layout, named, tail_layouts, tails
 
 S8, FC, HYBRID, RNN, CONV = "matmul_s8", "fully_connected", "fully_connected_hybrid", "rnn", "transpose_conv"
 Size = tuple[int, int, int]  # M, N, K
@@ -29,13 +29,23 @@ def _operands(sampler: Sampler) -> dict[str, Array]:
         if name.endswith("weights") and tensor.dtype in FLOAT and sampler.pattern in ("random", "specials"):
             reach = 3 / math.sqrt(max(tensor.width, 1))
             made[name] = sampler.fill(name, partial(sampler.draws.uniform, low=-reach, high=reach))
+        elif sampler.pattern == "cancelling":
+            made[name] = (
+                cancelling(sampler, name, -1)
+                if name == "input"
+                else np.sign(sampler.generic(name, "positive"))
+            )
+        elif name.endswith("weights") and sampler.pattern == "tiny":  # so that the products are not tiny
+            made[name] = sampler.generic(name, "random") * 4096
         else:
             made[name] = sampler.generic(name)
     if sampler.pattern == "specials":
+        made["bias"][[1, -2]] = np.nan
+    if sampler.pattern == "specials" and sampler.problem.op != HYBRID:
         rows, weights = (made[name].reshape(-1, sampler.problem[name].width) for name in ("input", "weights"))
-        rows[0, -1], rows[-1, 0], made["bias"][-2] = np.nan, np.inf, np.nan
-        if weights.dtype.kind == "f":
-            weights[0, -1] = -np.inf
+        weights[0, -1] = -np.inf
+        if len(rows) > 3:  # else they would hide all other results
+            rows[0, -1], rows[1, 1], rows[-1, 0] = np.nan, np.nan, np.inf
     if sampler.problem.op == HYBRID and sampler.pattern == "random":
         # As in real models, so that LiteRT can run them. The other patterns have -128 too.
         made["weights"] = np.maximum(made["weights"], -127)
@@ -80,7 +90,9 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     dtypes, layouts = _dtypes(op), every_layout(wide)
     telling = ["random" if op == HYBRID else "exact"]
     depths = tails("s8" if op in (S8, HYBRID) else "f32", wide)
-    yield from _products(op, dtypes, [(m, 5, k) for k in depths for m in (1, 3)], data=telling)
+    yield from _products(op, dtypes, [(m, 17 + m * k % 16, k) for k in depths for m in (1, 3)], data=telling)
+    sizes = [size for rows, n in LANDMARKS for size in [(rows, n, 3), (rows, 3, n)]]
+    yield from _products(op, dtypes, sizes, data=telling)
     edges = [*range(1, 18), 31, 32, 33, 63, 64, 65, 129, 257]
     sizes = [size for n in edges for size in [(n, 6, 9), (6, n, 9), (1, n, 9)]]
     yield from _products(op, dtypes if wide else dtypes[:1], sizes, layouts=layouts if wide else ["padded"])
@@ -88,7 +100,7 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
         op, dtypes if wide else dtypes[:1], [(2, 3, k) for k in boundaries(wide)], data=telling
     )
     activations = [{}] if op == S8 else [{}, {"activation": "relu"}, {"activation": "relu6"}]
-    patterns = {S8: ["random", "low", "high", "few", "edges"], HYBRID: ["random", "few", "wide"]}
+    patterns = {S8: ["random", "low", "high", "few", "edges"], HYBRID: ["random", "few", "wide", "specials"]}
     yield from _products(
         op,
         dtypes,
@@ -114,6 +126,8 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     if op != HYBRID:
         yield from _products(op, ["f32"], [(1, 2, 2**19)], data=["tenths"])
         yield from _products(op, ["f16"], [(2, 3, 4100)], data=["tenths"])
+        yield from _products(op, ["f16"], [(1, 3, 256), (9, 3, 256)], data=["cancelling"])
+        yield from _products(op, dtypes, [(1, 19, 35), (7, 19, 35)], data=["tiny"])
     if op == RNN:
         rest = {"weights": ("f32", (4, 3)), "bias": ("f32", (4,)), "input": ("f32", (2, 3))}
         yield invalid(
@@ -165,8 +179,16 @@ def _conv_standard(wide: bool) -> Iterator[Case]:
         yield from _convolutions(["f32"], (2, 3, 4, 2), (3, kernel, 6 - kernel % 5), strides, data=["exact"])
     for n in tails("f32", wide):
         yield from _convolutions(FLOAT, (1, 2, 3, n), (2, 3, 2), paddings=["same"], data=["exact"])
-        yield from _convolutions(FLOAT, (1, 2, 3, 2), (n, 3, 2), paddings=["valid"], layouts=["aligned"])
-    patterns = ["random", "specials", "wide"]
+        yield from _convolutions(
+            FLOAT, (1, 2, 3, 2), (n, 3, 2), paddings=["valid"], layouts=tail_layouts(n, False)
+        )
+    for rows, n in LANDMARKS:
+        yield from _convolutions(FLOAT, (1, 1, rows, 2), (n, 1, 2), paddings=["same"], data=["exact"])
+        yield from _convolutions(FLOAT, (1, 1, rows, n), (2, 1, 2), paddings=["same"], data=["exact"])
+    yield from _convolutions(["f32"], (1, 65, 65, 1), (4, 2, 2), paddings=["valid"], data=["exact"])
+    yield from _convolutions(["f32"], (1, 1, 1, 2**19), (1, 1, 1), paddings=["valid"], data=["tenths"])
+    yield from _convolutions(["f16"], (1, 3, 3, 256), (3, 2, 2), paddings=["valid"], data=["cancelling"])
+    patterns = ["random", "specials", "wide", "tiny"]
     yield from _convolutions(
         FLOAT, (2, 4, 3, 19), (21, 3, 4), [(2, 1)], layouts=every_layout(wide), data=patterns
     )

@@ -13,7 +13,7 @@ from ..catalogue import CATALOGUE, Suite
 from ..data import Sampler, makes_data
 from ..matrix import Shape, invalid, matrix
 from ..patterns import edge_values
-from .sizes import LARGE, UNEVEN, boundaries, every_layout, named, tails
+from .sizes import LANDMARKS, LARGE, UNEVEN, boundaries, every_layout, named, tails
 
 SCALE = "multiply_scale_factor"
 BROADCASTS: list[list[Shape]] = [
@@ -73,9 +73,8 @@ def _scale_smoke() -> Iterator[Case]:
 def _scale_standard(wide: bool) -> Iterator[Case]:
     some = [{"multiplier": 0.3}]
     for dtype in FLOAT:
-        yield from matrix(
-            SCALE, [dtype], _rows([(3, n) for n in tails(dtype, wide)]), some, every_layout(wide)
-        )
+        layouts = every_layout(wide) if wide else ["dense", "aligned"]
+        yield from matrix(SCALE, [dtype], _rows([(3, n) for n in tails(dtype, wide)]), some, layouts)
     long = [shape for n in boundaries(wide) for shape in [(2, n), (n, 3)]]
     yield from matrix(SCALE, FLOAT, _rows(long), some)
     odd = [(1,), (37,), (1, 1), (9, 1), (0, 4), (4, 0), (0,), (128, 1536), (37, 1001)]
@@ -114,13 +113,17 @@ def _standard(op: str, dtypes: list[str], wide: bool) -> Iterator[Case]:
     for dtype in dtypes:
         yield from matrix(op, [dtype], _alike(op, [(n,) for n in tails(dtype, wide)]))
         yield from matrix(
-            op, [dtype], _alike(op, [(3, n) for n in range(1, 34)]), layouts=UNEVEN if wide else ["aligned"]
+            op,
+            [dtype],
+            _alike(op, [(3, n) for n in range(1, 34 if wide else 17)]),
+            layouts=UNEVEN if wide else ["aligned"],
         )
         edges = len(edge_values(dtype))
         yield from matrix(
             op, [dtype], _alike(op, [(edges, max(edges, 64) + 3)]), layouts=layouts, data=["edges"]
         )
     yield from matrix(op, dtypes if wide else dtypes[:1], _alike(op, [(n,) for n in boundaries(wide)]))
+    yield from matrix(op, dtypes, _alike(op, LANDMARKS))
     yield from matrix(op, dtypes, _alike(op, [(7, 67)]), layouts=layouts, data=["bits", "wide", "tiny"])
     shapes = _alike(op, [(), (0,), (9, 1), (2, 3, 1, 2, 3, 5), (32769, 2)])
     yield from matrix(op, dtypes, shapes + BROADCASTS * (len(names) - 1), layouts=layouts)

@@ -11,7 +11,18 @@ from ..case import Case
 from ..catalogue import CATALOGUE, Suite
 from ..data import Sampler, makes_data
 from ..matrix import Shape, invalid, matrix
-from .sizes import ELEMENT_SIZES, LARGE, UNEVEN, boundaries, every_layout, movable, named, tails
+from .sizes import (
+    ELEMENT_SIZES,
+    LANDMARKS,
+    LARGE,
+    TAIL_LENGTHS,
+    UNEVEN,
+    boundaries,
+    every_layout,
+    movable,
+    named,
+    tails,
+)
 
 EMBEDDING, HASHTABLE = "embedding_lookup", "hashtable_lookup"
 BAD_INDICES = {
@@ -56,6 +67,8 @@ def _classes(sampler: Sampler) -> dict[str, Array]:
     draws, depth = sampler.draws, sampler.problem.attrs["depth"]
     outside = np.array([-1, depth, -depth, 256, 65536, -(2**31), 2**31 - 1, depth - 1, depth - 1, 0])
     on, off = (np.array(movable(sampler, name)) for name in ("on_value", "off_value"))
+    if sampler.pattern == "specials":  # a NaN with a payload, and a negative zero
+        bits(on)[...], off[...] = bits(np.array(np.inf, on.dtype)) | 5, -0.0
     if on.tobytes() == off.tobytes():
         bits(off)[...] ^= 1
     indices = sampler.fill(
@@ -106,7 +119,12 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
     layouts, core = every_layout(wide), wide or op == EMBEDDING
     for dtype in ELEMENT_SIZES:
         shapes = [_table(op, (6, n), 5) for n in tails(dtype, wide)]
-        yield from matrix(op, [dtype], shapes, layouts=layouts if core else ["dense"], data=["bits"])
+        yield from matrix(
+            op, [dtype], shapes, layouts=layouts if wide else ["dense", "aligned"][: 1 + core], data=["bits"]
+        )
+    sizes: list[tuple[Shape, int]] = [((rows + 3, width), rows + 3) for rows, width in LANDMARKS]
+    sizes += [((6, n), 5) for n in TAIL_LENGTHS] * core
+    yield from matrix(op, ANY, [_table(op, *size) for size in sizes], data=["bits"])
     sizes = [((3, n), 4) for n in boundaries(wide)] + [((n, 2), 300) for n in boundaries(wide)]
     sizes += [((9, 3), n) for n in boundaries(wide)]
     yield from matrix(
@@ -141,7 +159,7 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
         yield from matrix(
             op, ELEMENT_SIZES, shapes, [{"axis": a} for a in (0, 1, 2, -1, -3)], layouts, ["bits"]
         )
-        shapes = [[(n,), (70,)] for n in (1, 257, 65537)] + [[(3, 300), (9000,)]]
+        shapes = [*([(n,), (70,)] for n in (1, 257, 65537)), [(3, 300), (9000,)]]
         yield from matrix(op, ELEMENT_SIZES, shapes, [{"axis": -1}], data=["bits"])
         yield invalid(op, "last-axis", {"axis": 1}, input=("f32", (9, 5)), indices=("s32", (3,), [0, 5, 1]))
         yield invalid(
@@ -174,13 +192,10 @@ def _hot_standard(wide: bool) -> Iterator[Case]:
     yield from _hot(list(ANY), [(3, 35)], [5], [0, 1, -1], every_layout(wide))
     yield from _hot(["f32"], [(), (0,), (2, 1, 3, 2, 2)], [0, 1, 4], [0, -1], UNEVEN)
     yield from _hot(["u8"], [(13,)], boundaries(wide), [-1])
-    yield from matrix(
-        "one_hot",
-        ["f32", "f16"],
-        [[(n,), (), ()] for n in range(9, 19)],
-        [{"depth": 19}],
-        data=["few", "edges"],
-    )
+    for rows, depth in LANDMARKS:
+        yield from _hot(list(ANY), [(rows + 11,)], [depth], [-1])
+    shapes: list[list[Shape]] = [[(n,), (), ()] for n in range(15, 19)]
+    yield from matrix("one_hot", ["f32", "f16"], shapes, [{"depth": 19}], data=["specials", "tiny", "edges"])
     scalars = {"on_value": ("f32", ()), "off_value": ("f32", ())}
     yield invalid("one_hot", "negative-depth", {"depth": -1}, indices=("s32", (2,)), **scalars)
     yield invalid("one_hot", "axis", {"depth": 3, "axis": 2}, indices=("s32", (2,)), **scalars)

@@ -10,7 +10,7 @@ from opconform.reference.dtypes import ANY
 from ..case import Case
 from ..catalogue import CATALOGUE, Suite
 from ..matrix import Shape, invalid, matrix
-from .sizes import ELEMENT_SIZES, INDEX_LIMITS, UNEVEN, every_layout, named, tails
+from .sizes import ELEMENT_SIZES, INDEX_LIMITS, LANDMARKS, UNEVEN, every_layout, named, tails
 
 NO_MARGINS = [[0, 0], [0, 0]]
 
@@ -24,7 +24,7 @@ def _blocks(
     layouts: Iterable[str] = ("dense",),
     data: str = "bits",
 ) -> Iterator[Case]:
-    """`grid` is (images, rows of blocks, columns of blocks, channels). Depth has square blocks and no margins."""
+    """`grid` is (images, rows and columns of blocks, channels). Depth has square blocks and no margins."""
     n, h, w, c = grid
     rows, columns = block
     attrs: dict[str, Any] = {"block_size": rows}
@@ -49,6 +49,13 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     for dtype in ELEMENT_SIZES:
         for channels in tails(dtype if wide else "f32", wide):
             yield from _blocks(op, [dtype], (2, 2, 3, channels), (2, 2), [[0, 1], [1, 0]])
+        # An output pixel of space_to_depth holds a whole block, so only odd blocks give it every tail.
+        for channels in range(2, 18) if op == "space_to_depth" else ():
+            yield from _blocks(op, [dtype], (1, 2, 2, channels), (3, 3))
+    for rows, width in LANDMARKS:
+        side = 2 - width % 2
+        channels = width // side**2 if op == "space_to_depth" else width
+        yield from _blocks(op, ANY, (1, 1, rows, channels), (side, side))
     yield from _blocks(op, ANY, (2, 3, 2, 67), (3, 2), [[1, 2], [0, 1]], layouts, "edges")
     margins = [NO_MARGINS, [[1, 1], [2, 0]], [[0, 3], [1, 2]], [[2, 0], [0, 4]], [[2, 2], [1, 3]]]
     for block, margin in product([(1, 1), (2, 1), (1, 3), (2, 2), (3, 4), (5, 2)], margins):

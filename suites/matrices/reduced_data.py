@@ -7,6 +7,7 @@ import numpy as np
 from opconform.reference.dtypes import FLOAT, QUANTIZED, Array, limits
 
 from ..data import Sampler, makes_data
+from .sizes import cancelling
 
 REDUCTIONS = tuple(f"reduce_{name}" for name in ("mean", "sum", "prod", "min", "max"))
 
@@ -39,13 +40,25 @@ def with_specials(sampler: Sampler, values: Array) -> Array:
     if values.dtype.kind != "f":
         return values
     once = planted(sampler, values, [np.nan, np.nan, np.inf, None, -np.inf, np.inf, -np.nan])
-    return planted(sampler, once, [None, None, None, None, None, -np.inf, np.nan])
+    twice = planted(sampler, once, [None, None, None, None, None, -np.inf, np.nan])
+    runs = np.moveaxis(twice, axes := _axes(sampler), range(-len(axes), 0))
+    if (
+        runs.ndim > len(axes) and len(runs) > 16
+    ):  # whole runs of each infinity, which no finite start survives
+        runs[[3, 4]], runs[[10, 11]] = np.inf, -np.inf
+        if sampler.problem.op.startswith("arg"):
+            runs[4, ..., -1], runs[11, ..., -1] = np.finfo(runs.dtype).max, np.finfo(runs.dtype).min
+    return twice
 
 
 def _factors(sampler: Sampler, length: int) -> Array:
     draws = sampler.draws
     if sampler.problem["input"].dtype == "s32":
         return sampler.generic("input") | 1  # even factors soon wrap a product to zero
+    if sampler.pattern == "cancelling":  # the product fits f16, but a partial product does not
+        huge = cancelling(sampler, "input", axis := _axes(sampler)[0])
+        place = np.indices(huge.shape, sparse=True)[axis] % (length // 2)
+        return np.where(place % 32 == 0, np.where(huge > 0, huge, -1 / huge), np.sign(huge))
     if sampler.pattern == "exact":
         sizes, rare = np.array([2.0, 0.5]), min(1.0, 6 / length)
         return sampler.fill(
@@ -61,10 +74,10 @@ def _factors(sampler: Sampler, length: int) -> Array:
 
 
 def _codes(sampler: Sampler, length: int) -> Array:
-    """Near the zero point for a sum, which would saturate; about a level of their own for each mean."""
+    """Near the zero point where the output would saturate; else about a level of their own for each mean."""
     tensor, draws = sampler.problem["input"], sampler.draws
     low, high = limits(tensor.dtype)
-    if sampler.problem.op == "reduce_sum" or sampler.pattern == "exact":
+    if sampler.problem.op == "reduce_sum" or sampler.problem["output"].scale != tensor.scale:
         reach = max(1, 60 // math.isqrt(length))
         steps = sampler.fill("input", lambda n: draws.integers(n, 1, reach)).astype("i2")
         signs = sampler.fill("input", lambda n: draws.integers(n, 0, 1)).astype("i2") * 2 - 1
@@ -83,8 +96,10 @@ def _reduced(sampler: Sampler) -> dict[str, Array]:
     op, tensor, pattern, draws = sampler.problem.op, sampler.problem["input"], sampler.pattern, sampler.draws
     length = max(1, math.prod(tensor.shape[axis] for axis in _axes(sampler)))
     adds = op in ("reduce_mean", "reduce_sum")
-    if op == "reduce_prod" and pattern in ("random", "exact", "specials"):
+    if op == "reduce_prod" and pattern in ("random", "exact", "specials", "cancelling"):
         values = _factors(sampler, length)
+    elif pattern == "cancelling":
+        values = cancelling(sampler, "input", _axes(sampler)[0])
     elif adds and tensor.dtype in QUANTIZED and pattern in ("random", "exact"):
         values = _codes(sampler, length)
     elif adds and tensor.dtype == "f16" and pattern == "exact" and length > 512:

@@ -12,7 +12,17 @@ from ..case import Case
 from ..catalogue import CATALOGUE, Suite
 from ..matrix import Shape, invalid, matrix
 from .reduced_data import REDUCTIONS
-from .sizes import LARGE, UNEVEN, boundaries, every_layout, named, tails
+from .sizes import (
+    LANDMARKS,
+    LARGE,
+    TAIL_LENGTHS,
+    UNEVEN,
+    boundaries,
+    every_layout,
+    named,
+    tail_layouts,
+    tails,
+)
 
 MEAN = "reduce_mean"
 
@@ -24,6 +34,12 @@ def _over(op: str, *axes: int) -> dict[str, Any]:
 def _telling(op: str) -> str:
     """The pattern in which one missed element changes the result."""
     return "peaks" if op.endswith(("min", "max")) else "exact"
+
+
+def _keen(op: str, dtype: str, length: int) -> str | tuple[str, str]:
+    """A quantized mean shows one missed code only if its output has finer steps."""
+    fine = op == MEAN and dtype in QUANTIZED
+    return (f"{dtype}=0.5,20", f"{dtype}={2 / length:.3g},61") if fine else dtype
 
 
 def _smoke(op: str) -> Iterator[Case]:
@@ -44,18 +60,19 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
 
     for dtype in dtypes:
         lengths = tails(dtype if thorough else "f32", wide)
-        yield from matrix(
-            op, [dtype], [(9, n) for n in lengths], [_over(op, 1)], layouts if wide else ["aligned"], telling
-        )
+        for n in lengths:
+            yield from matrix(op, [dtype], [(32 - n % 16, n)], [_over(op, 1)], tail_layouts(n, wide), telling)
+        plain = layouts if wide else ["dense"]
+        columns = lengths if thorough or dtype in FLOAT else TAIL_LENGTHS
+        yield from matrix(op, [dtype], [(5, n) for n in columns], [_over(op, 0)], plain)
         if thorough or dtype in FLOAT:
             yield from matrix(
-                op,
-                [dtype],
-                [(5, n) for n in lengths],
-                [_over(op, 0), _over(op, 1)],
-                layouts if wide else ["dense"],
+                op, [dtype], [(5, n) for n in lengths[: None if wide else 16]], [_over(op, 1)], plain
             )
-    yield from both_ways(dtypes if thorough else ["f32"], boundaries(wide), 5, data=telling)
+        for n in boundaries(wide) if thorough or dtype == "f32" else (768, 1100):
+            yield from both_ways([_keen(op, dtype, n)], [n], 5, data=telling)
+    yield from matrix(op, dtypes, [(3, rows, n) for rows, n in LANDMARKS], [_over(op, 0)], ["dense"])
+    yield from matrix(op, dtypes, [(3, 5, 19)], [_over(op, 1)], ["padded"])
     yield from both_ways(dtypes, [2, 3, 100, 777, 20011], 21, layouts=UNEVEN, data=telling)
     yield from matrix(op, ["f32"], [(3, n) for n in boundaries(wide)], [_over(op, 0)])
     yield from matrix(op, ["f32"], [(n, 3) for n in (257, 65537)], [_over(op, 1)], layouts)
@@ -63,7 +80,15 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     patterns = ["random", "specials", "negative", "positive", "few"]
     patterns += [] if op == "reduce_prod" else ["high", "low", "tiny", "wide"]
     patterns += ["edges", "bits"] if op.endswith(("min", "max")) else []
-    yield from both_ways(dtypes, [3, 37], 35, layouts=layouts if thorough else ["aligned"], data=patterns)
+    yield from both_ways(
+        dtypes, [37], 35, layouts=layouts if thorough else ["dense", "aligned"], data=patterns
+    )
+    yield from both_ways(
+        dtypes if thorough else FLOAT, [3], 35, layouts=layouts if wide else ["dense"], data=patterns
+    )
+    if op in (MEAN, "reduce_sum", "reduce_prod"):
+        yield from both_ways(["f16"], [256], 19, data=["cancelling"])
+        yield from both_ways(FLOAT, [1], 35, data=["tiny"])
     if op != "reduce_prod":
         yield from both_ways(dtypes, [700, 17000], 8, data=["specials", "few", "negative", "positive"])
     for axis in (0, 2, 5, -1, -6):
@@ -119,6 +144,7 @@ def _sums(op: str, wide: bool) -> Iterator[Case]:
     # 255 times this many is past 2^31.
     count = 8_500_000
     overflowing = [("qasymm8=1,0", f"qasymm8={2 if op == MEAN else 2 * count},0")]
+    overflowing += [("qasymm8_signed=1,-128", f"qasymm8_signed={2 if op == MEAN else 2 * count},-100")]
     yield from matrix(op, overflowing, [(count,), *[(count, 2)] * wide], [{"axes": [0]}], data=["high"])
 
 

@@ -8,7 +8,7 @@ from opconform.reference.operators import find
 from ..case import Case
 from ..catalogue import CATALOGUE, Suite
 from ..matrix import Shape, invalid, matrix
-from .sizes import LARGE, UNEVEN, boundaries, every_layout, named, tails
+from .sizes import LANDMARKS, LARGE, UNEVEN, boundaries, every_layout, named, tail_layouts, tails
 
 NORM, QUANTIZE = "instance_norm", "quantize_symmetric"
 
@@ -29,10 +29,13 @@ def _top_standard(wide: bool) -> Iterator[Case]:
         "top_k", dtypes if wide else ["f32"], [(4, n) for n in boundaries(wide)], _k(6), data=["peaks"]
     )
     patterns = ["few", "specials", "edges", "bits", "negative", "tiny", "low", "high"]
-    yield from matrix("top_k", dtypes, [(9, 70)], _k(1, 70), layouts if wide else ["padded"], patterns)
+    yield from matrix("top_k", dtypes, [(9, 70)], _k(1, 70), layouts if wide else ["dense"], patterns)
+    for shape in LANDMARKS:
+        yield from matrix("top_k", dtypes, [shape], _k(shape[1]))
     yield from matrix("top_k", dtypes, [(2, 700)], _k(257, 700), UNEVEN, ["few", "random"])
     yield from matrix("top_k", ["f32"], [(5,), (0, 5), (2, 1, 3, 2, 2, 5), (300, 5)], _k(0, 1, 5), layouts)
     yield from matrix("top_k", ["f32"], [(3, 0)], _k(0))
+    yield from matrix("top_k", ["f32"], [(32769, 3)], _k(2))
     yield invalid("top_k", "k-too-large", {"k": 4}, input=("f32", (5, 3)))
     yield invalid("top_k", "k-negative", {"k": -1}, input=("f32", (5, 3)))
     yield invalid("top_k", "scalar", {"k": 1}, input=("f32", ()))
@@ -53,12 +56,10 @@ def _norm_smoke() -> Iterator[Case]:
 
 def _norm_standard(wide: bool) -> Iterator[Case]:
     layouts = every_layout(wide)
-    yield from matrix(
-        NORM,
-        FLOAT,
-        _images(*((2, 3, 2, n) for n in tails("f32", wide))),
-        layouts=layouts if wide else ["aligned"],
-    )
+    for n in tails("f32", wide):
+        yield from matrix(NORM, FLOAT, _images((2, 3, 2, n)), layouts=tail_layouts(n, wide))
+    yield from matrix(NORM, FLOAT, _images(*((1, 2, rows, n) for rows, n in LANDMARKS)))
+    yield from matrix(NORM, ["f32"], _images((1, 512, 512, 1)), data=["tenths"])
     yield from matrix(NORM, ["f32"], _images(*((2, 1, n, 1) for n in tails("f32", wide))))
     yield from matrix(
         NORM, ["f32"], _images(*(s for n in boundaries(wide)[::2] for s in [(1, n, 1, 2), (1, 2, 2, n)]))
@@ -101,13 +102,9 @@ def _quantize_smoke() -> Iterator[Case]:
 
 def _quantize_standard(wide: bool) -> Iterator[Case]:
     layouts = every_layout(wide)
-    yield from matrix(
-        QUANTIZE,
-        FLOAT,
-        [(5, n) for n in tails("s8" if wide else "f16", wide)],
-        layouts=["aligned"],
-        data=["peaks"],
-    )
+    for n in tails("s8" if wide else "f16", wide):
+        yield from matrix(QUANTIZE, FLOAT, [(5, n)], layouts=tail_layouts(n, False), data=["peaks"])
+    yield from matrix(QUANTIZE, FLOAT, [(rows + 3, n) for rows, n in LANDMARKS], data=["peaks"])
     yield from matrix(
         QUANTIZE, FLOAT if wide else ["f32"], [(4, n) for n in boundaries(wide)], data=["peaks"]
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 from msgspec import structs
 
 from opconform.reference.dtypes import STORAGE, Array
@@ -14,8 +15,11 @@ ELEMENT_SIZES = ("u8", "f16", "f32")  # one dtype of each size, for operators th
 UNEVEN = ("padded", "aligned")  # between them, these reach the scalar and the vector path of any kernel
 # Around the sizes of work-groups and unrolled loops, the row widths that have broken real kernels, and the
 # sizes at which work is split among threads and passes.
-BOUNDARIES = (63, 64, 65, 127, 128, 129, 255, 256, 257, 511, 512, 513, 767, 768, 769, 1023, 1024, 1025)
-BOUNDARIES += (2047, 2048, 2049, 4095, 4096, 4097, 8191, 8192, 8193, 16383, 16384, 16385)
+_SHORT = (63, 64, 65, 127, 128, 129, 255, 256, 257, 511, 512, 513, 767, 768, 769, 1023, 1024, 1025)
+BOUNDARIES = (*_SHORT, 2047, 2048, 2049, 4095, 4096, 4097, 8191, 8192, 8193, 16383, 16384, 16385)
+# Every dtype gets these, in dense tensors: a kernel may be written for one dtype and no other layout.
+TAIL_LENGTHS = range(17, 33)  # each remainder after a whole vector of 16
+LANDMARKS = ((2, 768), (2, 1100), (300, 1))  # rows and columns
 INDEX_LIMITS = (32767, 32769, 65535, 65537)  # past what 15 and 16 bits can count
 LARGE = (16384, 4096)  # for benchmarks: far larger than any cache
 HUGE = 2**31 + 77  # elements: past what 31 bits can count
@@ -33,6 +37,18 @@ def boundaries(wide: bool) -> list[int]:
 
 def every_layout(wide: bool) -> tuple[str, ...]:
     return ("dense", "offset", *UNEVEN) if wide else ("dense", *UNEVEN)
+
+
+def tail_layouts(length: int, wide: bool) -> tuple[str, ...]:
+    """One layout for each length: a GPU's short vectors need aligned rows, and others may need dense ones."""
+    return every_layout(wide) if wide else ("dense" if length >= TAIL_LENGTHS[0] else "aligned",)
+
+
+def cancelling(sampler: Sampler, name: str, axis: int) -> Array:
+    """Large values, of which the later half is negative: their sum fits f16, but a partial sum does not."""
+    sizes = sampler.fill(name, lambda n: sampler.draws.integers(n, 28, 31) * 1024)
+    later = np.indices(sizes.shape, sparse=True)[axis] >= sizes.shape[axis] // 2
+    return np.where(later, -sizes, sizes)
 
 
 def named(name: str, cases: Iterable[Case]) -> Iterator[Case]:

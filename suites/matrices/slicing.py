@@ -11,7 +11,19 @@ from opconform.reference.dtypes import ANY
 from ..case import Case
 from ..catalogue import CATALOGUE, Suite
 from ..matrix import Shape, invalid, matrix
-from .sizes import ELEMENT_SIZES, HUGE, LARGE, STREAMED, UNEVEN, boundaries, every_layout, named, tails
+from .sizes import (
+    ELEMENT_SIZES,
+    HUGE,
+    LANDMARKS,
+    LARGE,
+    STREAMED,
+    TAIL_LENGTHS,
+    UNEVEN,
+    boundaries,
+    every_layout,
+    named,
+    tails,
+)
 
 SLICE, MAX, MIN = "strided_slice", 2**31 - 1, -(2**31)
 at = np.s_
@@ -58,11 +70,13 @@ def _slice_standard(wide: bool) -> Iterator[Case]:
             )
             yield from _slices([dtype], (2, n), [at[:, ::-1]])
             yield from _slices([dtype], (2, 2 * n - 1), [at[0:2, 0 : 2 * n : 2]])
+    for rows, n in [*LANDMARKS, *((2, n) for n in TAIL_LENGTHS)]:
+        yield from _slices(ANY, (rows + 1, n + 3), [at[1 : rows + 1, 2 : n + 2]])
     ends = (None, 0, 2, 4, 5, -1, -4, -5, MAX, MIN) + (1, 3, -2, -6) * wide
     steps = (1, -1, 2, -3, 10**9, MIN) if wide else (1, -1, -3)
     yield from _slices(["s32"], (4,), [slice(*bounds) for bounds in product(ends, ends, steps)])
     giant = [at[1:4:step] for step in (10**9, MAX, 2**16, 2**30)] + [at[3:0:step] for step in (-(10**9), MIN)]
-    yield from _slices(ELEMENT_SIZES, (5, 19), giant + [at[0:5, step] for step in giant], UNEVEN)
+    yield from _slices(ELEMENT_SIZES, (5, 19), giant + [at[0:5, step] for step in giant], ("dense", "padded"))
     mixed = [
         at[()],
         at[...],
@@ -142,6 +156,10 @@ def _pad_standard(wide: bool) -> Iterator[Case]:
     for dtype in ELEMENT_SIZES:
         for n in tails(dtype if wide else "f32", wide):
             yield from matrix("pad", [dtype], [(2, n + 1)], _pads([[[0, 1], [n, n // 2]]]), data=["bits"])
+    for rows, n in LANDMARKS:
+        yield from matrix(
+            "pad", ANY, [(rows, n - n // 9)], _pads([[[1, 0], [0, n // 9]]], MODES[:1]), data=["bits"]
+        )
     values = [
         {"paddings": [[1, 0], [2, 19]]} | value
         for value in [{}, *({"value": v} for v in (-2.7, 1e6, 2**24 + 1, 0.125))]
@@ -165,12 +183,13 @@ def _pad_standard(wide: bool) -> Iterator[Case]:
     for n in boundaries(wide)[:: 1 if wide else 3]:
         yield from matrix("pad", ["u8"], [(2, n + 1)], _pads([[[1, 0], [n, 2]]]), data=["bits"])
     yield from matrix("pad", ["f32"], [(1, 56, 56, 24)], _pads([[[0, 0], [1, 1], [1, 1], [0, 0]]]))
-    for why, attrs in {
+    broken: dict[str, dict[str, Any]] = {
         "negative": {"paddings": [[0, 0], [-1, 1]]},
         "pair-count": {"paddings": [[1, 1]]},
         "reflect-too-wide": {"paddings": [[0, 0], [0, 3]], "mode": "reflect"},
         "symmetric-too-wide": {"paddings": [[3, 0], [0, 0]], "mode": "symmetric"},
-    }.items():
+    }
+    for why, attrs in broken.items():
         yield invalid("pad", why, attrs, input=("f32", (2, 3)))
 
 
@@ -192,6 +211,8 @@ def _split_standard(wide: bool) -> Iterator[Case]:
             yield from matrix(
                 "split", [dtype], [(3, 3 * n + 64)], [{"sizes": [n, -1, n], "axis": 1}], data=["bits"]
             )
+    for rows, n in LANDMARKS:
+        yield from matrix("split", ANY, [(rows, 2 * n)], [{"sizes": [n, n], "axis": 1}], data=["bits"])
     cuts = [{"sizes": [1, -1, 2], "axis": axis} for axis in (0, 1, -1)]
     yield from matrix("split", ANY, [(4, 5, 37)], cuts, every_layout(wide), ["edges"])
     sizes = [[12], [-1], [0, 12, 0], [12, -1], [1] * 12, [4, 4, 4]]
@@ -199,12 +220,13 @@ def _split_standard(wide: bool) -> Iterator[Case]:
     yield from matrix("split", ["f32"], shapes, [{"sizes": one} for one in sizes], every_layout(wide))
     for n in boundaries(wide):
         yield from matrix("split", ["u8"], [(2, n + 40)], [{"sizes": [n, 40], "axis": 1}], data=["bits"])
-    for why, attrs in {
+    broken: dict[str, dict[str, Any]] = {
         "wrong-total": {"sizes": [1, 2]},
         "two-open-sizes": {"sizes": [-1, -1]},
         "nothing-left": {"sizes": [5, -1]},
         "axis": {"sizes": [4], "axis": -3},
-    }.items():
+    }
+    for why, attrs in broken.items():
         yield invalid("split", why, attrs, input=("f32", (4, 3)))
 
 
