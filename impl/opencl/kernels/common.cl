@@ -80,6 +80,10 @@ _Pragma("unroll") for (int k = 0; k < {{ count }}; k++)
 {% if x.dtype == "f16" and n and gpu %}
     const ushort{{ n }} bits = *(global const ushort{{ n }} *)at;
     return vload_half{{ n }}(0, (const half *)&bits);
+{% elif x.dtype == "f16" and n %}
+    // PoCL 3.1 crashes on vload_half{{ n }} from an address that is aligned only to one element.
+    const ushort{{ n }} bits = vload{{ n }}(0, (global const ushort *)at);
+    return vload_half{{ n }}(0, (const half *)&bits);
 {% elif x.dtype == "f16" %}
     return vload_half{{ n }}(0, (global const half *)at);
 {% elif n and not gpu %}
