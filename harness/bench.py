@@ -70,12 +70,9 @@ class Bench:
         deadline = time.monotonic() + self._seconds * len(results) / PASSES
         for number in range(1, ROUNDS[1] + 1):
             for result in results[:: 1 if number % 2 else -1]:
-                if answer := self._try(result, sampling.sample):
-                    result.samples_us += (round(answer[0] * 1e6, 3),)
-                    result.time_us, result.launch_us = (
-                        statistics.median(result.samples_us),
-                        round(answer[1] * 1e6, 2),
-                    )
+                if (seconds := self._try(result, sampling.sample)) is not None:
+                    result.samples_us += (round(seconds * 1e6, 3),)
+                    result.time_us = statistics.median(result.samples_us)
             fresh = [result.samples_us[-number:] for result in results if result.samples_us]
             if number >= ROUNDS[0] and (
                 time.monotonic() > deadline or all(median_error(s) < STABLE for s in fresh)

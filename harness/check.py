@@ -174,8 +174,9 @@ class Check:
             stated = parse(given[name], trial.problem[name]) if name in given else wanted.low
             if (wrong := mismatches.wrong_elements(wanted, stated)) is not None:
                 first = mismatches.examples(trial.problem, trial.x, name, wanted, stated, wrong)[0]
+                shown = first.replace(", got ", ", stated ")
                 raise CaseError(
-                    f"{wrong.sum()} of the case's own values disagree with the reference; {first.replace('got', 'stated')}"
+                    f"{wrong.sum()} of the case's own values disagree with the reference; {shown}"
                 )
 
     def _with_figures(self, result: Result) -> Result:

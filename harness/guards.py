@@ -32,7 +32,7 @@ def honouring(problem: Problem, needs: Needs) -> Problem:
 
 
 def _trap(dtype: str, launch: int) -> Array:
-    """Around inputs: values that spoil any result which takes them in. NaN can be dropped, so it takes turns."""
+    """Around inputs: values that spoil any result. NaN can be dropped, so it takes turns with others."""
     if dtype in FLOAT:
         return np.array([6e4, -6e4] if launch else [np.nan], STORAGE[dtype])
     low, high = limits(dtype)

@@ -35,7 +35,7 @@ def default_max_memory(workers: int) -> int:
 
 
 def estimate(problem: Problem) -> int:
-    """Values, their guarded image, both launches' buffers and the copy read back; for outputs, the range too."""
+    """Values, their guarded image, both launches' buffers, the copy read back, and the outputs' range."""
     copies = 5 * sum(t.span for t in problem.inputs.values()) + 6 * sum(
         t.span for t in problem.outputs.values()
     )

@@ -45,10 +45,10 @@ class RunFolder:
         self.path, part = path, Part(header)
         if resume:
             part, *merged = read_record(path)
-            if merged or (changes := _changes(part.header, header)):
-                raise BadInput(
-                    f"cannot resume {path}: {'it is a merged run' if merged else 'these changed: ' + ', '.join(changes)}"
-                )
+            if merged:
+                raise BadInput(f"cannot resume {path}: it is a merged run")
+            if changes := _changes(part.header, header):
+                raise BadInput(f"cannot resume {path}: these changed: {', '.join(changes)}")
         path.mkdir(parents=True, exist_ok=True)
         self._running = os.open(path / RUNNING, os.O_RDWR | os.O_CREAT, 0o666)
         try:

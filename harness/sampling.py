@@ -25,6 +25,7 @@ PROBE_BURSTS = 3
 
 def prepare(context: Context, case: Case) -> tuple[Problem, list[dict[str, Buffer]]]:
     device, problem = context.device, case.resolve()[0]
+    device.begin_benchmark()
     needs = device.needs(problem)
     problem = honouring(problem, needs)
     x, (read, written, _) = input_values(case, problem, context.seed), work(find(case.op), problem)
@@ -49,15 +50,13 @@ def warmed_up(kernel: Kernel, sets: list[dict[str, Buffer]]) -> Iterator[Callabl
     return cycle(runs)
 
 
-def burst(runs: Iterator[Callable[[], float]]) -> tuple[float, float]:
-    """The median kernel seconds of a few launches in a row, and the median that a launch takes beyond them."""
-    kernel, overhead, deadline = [], [], time.perf_counter() + BURST_SECONDS
-    while len(kernel) < 2 or (time.perf_counter() < deadline and len(kernel) < BURST_LAUNCHES):
-        run, start = next(runs), time.perf_counter()
-        kernel.append(run())
-        overhead.append(time.perf_counter() - start - kernel[-1])
-    # The first launch wakes the threads, which another device's turn has put to sleep.
-    return statistics.median(kernel[1:]), statistics.median(overhead[1:])
+def burst(runs: Iterator[Callable[[], float]]) -> float:
+    """The median seconds of a few launches in a row."""
+    next(runs)()  # wakes the threads, which another device's turn has put to sleep
+    deadline, seconds = time.perf_counter() + BURST_SECONDS, [next(runs)()]
+    while time.perf_counter() < deadline and len(seconds) < BURST_LAUNCHES:
+        seconds.append(next(runs)())
+    return statistics.median(seconds)
 
 
 def hold(context: Context, case: Case | None) -> None:
@@ -67,14 +66,15 @@ def hold(context: Context, case: Case | None) -> None:
         context.held["runs"] = warmed_up(context.device.configure(problem), sets)
 
 
-def sample(context: Context) -> tuple[float, float]:
+def sample(context: Context) -> float:
     return burst(context.held["runs"])
 
 
 def measure_ceilings(context: Context) -> dict[str, float]:
     """For each ceiling, the best burst of the best probe."""
     rates: dict[str, float] = defaultdict(float)
+    context.device.begin_benchmark()
     for probe in context.device.probes() * PROBE_BURSTS:
-        seconds, _ = burst(cycle([probe.run]))
+        seconds = burst(cycle([probe.run]))
         rates[probe.ceiling] = max(rates[probe.ceiling], probe.amount / max(seconds, 1e-9))
     return dict(rates)

@@ -49,7 +49,7 @@ def _gain(context: Context, case: Case, name: str, old: Choice, new: Choice) -> 
         )
     except Unsupported:
         return 0.0
-    return statistics.median(sampling.burst(before)[0] / sampling.burst(after)[0] for _ in range(ROUNDS))
+    return statistics.median(sampling.burst(before) / sampling.burst(after) for _ in range(ROUNDS))
 
 
 def _passes(context: Context, case: Case, name: str, choice: Choice) -> bool:

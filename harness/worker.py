@@ -149,7 +149,7 @@ class Worker:
 
     @contextlib.contextmanager
     def awake(self) -> Iterator[Self]:
-        """Afterwards it is frozen, so that its spinning threads take nothing from the next one to be timed."""
+        """Afterwards it is frozen, so that its spinning threads take nothing from the next one timed."""
         self._signal(signal.SIGCONT)
         try:
             yield self

@@ -125,6 +125,9 @@ class Device(ABC):
     def probes(self) -> list[Probe]:
         return []
 
+    def begin_benchmark(self) -> None:  # noqa: B027
+        """From now on, an exact kernel time matters more than the cost of a launch."""
+
     def complaints(self) -> str:
         """What a checking driver has reported since the last call."""
         return ""

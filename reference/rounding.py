@@ -109,4 +109,4 @@ def to_quantized(real: Array, output: Tensor, conventions: Conventions, slack: f
 def dequantize(codes: Array, tensor: Tensor) -> Array:
     """Exactly, in f64."""
     scale, zero_point = tensor.quantization
-    return (codes.astype("f8") - zero_point) * scale
+    return np.asarray((codes.astype("f8") - zero_point) * scale)

@@ -73,7 +73,7 @@ def _verdict(least: float, ratio: float, most: float, threshold: float) -> str:
 
 
 def verdict_across_runs(old: Sequence[float], new: Sequence[float], threshold: float) -> str:
-    """Samples of one run share the machine's mood, so more of them do not make it surer: the quartiles count."""
+    """One run's samples share the machine's state, so more do not make it surer: the quartiles count."""
     if min(len(old), len(new)) < LEAST_SAMPLES or not min(*old, *new):
         return "cannot tell"
     (old_low, old_median, old_high), (low, median, high) = (statistics.quantiles(s, n=4) for s in (old, new))

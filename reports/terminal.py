@@ -47,10 +47,8 @@ def print_coverage(console: Console, models: Iterable[ModelCoverage]) -> None:
     for model in models:
         say(console, f"{model.path}: {model.covered} of {model.nodes} nodes are covered", "bold")
         for reason, nodes in sorted(model.uncovered.items(), key=lambda item: -len(item[1])):
-            say(
-                console,
-                f"  {len(nodes)} not covered: {reason} ({', '.join(nodes[:2])[:80]}{', ...' * (len(nodes) > 2)})",
-            )
+            named = ", ".join(nodes[:2])[:80] + ", ..." * (len(nodes) > 2)
+            say(console, f"  {len(nodes)} not covered: {reason} ({named})")
 
 
 def _print_failures(console: Console, verdict: Verdict, folder: Path) -> None:

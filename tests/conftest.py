@@ -51,3 +51,8 @@ def pocl(tmp_path_factory):
     return max(
         device["name"] for device in listed if device["usable"] and device["name"].startswith("opencl:pocl")
     )
+
+
+@pytest.fixture(scope="module")
+def module_cli(tmp_path_factory):
+    return Shell(tmp_path_factory.mktemp("module"))

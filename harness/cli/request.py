@@ -45,7 +45,7 @@ class Request:
             raise BadInput(
                 "--exhaustive has its own cases; choose among them with -k, such as 'cast/f32-u8/*'"
             )
-        return Selection(**{"suite": default_suite} | given)
+        return Selection(given.pop("suite", default_suite), **given)
 
     def devices(self) -> list[Found]:
         named = bool(self.selectors or self.spec.plugins)

@@ -3,7 +3,8 @@
 Formulas: sum, prod, min, max, absmax; "deviation", the sum of squared distances from the extra operand;
 "arg", the greatest 64-bit key of value and position, where the extra operand is the first position and
 ints are (all ones to seek the least, the step between positions).
-A sum's result is multiplied by floats[0]; a quantized one has ints (zero point, sum of the inputs' zero points).
+A sum's result is multiplied by floats[0]; a quantized one has ints (zero point, the inputs' zero points
+added up).
 """
 
 from collections.abc import Sequence

@@ -36,7 +36,7 @@ def _lane_sums(vectors: list[Value]) -> Value:
     """A vector of each vector's sum. Neighbours are added in pairs, which shares the shuffles among them."""
     count = len(vectors)
     while len(vectors) > 1 or vectors[0].lanes > count:
-        pairs = zip(vectors[::2], vectors[1::2] or [None], strict=True)
+        pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
         lanes = vectors[0].lanes * min(len(vectors), 2)
         vectors = [a.shuffle(range(0, lanes, 2), b) + a.shuffle(range(1, lanes, 2), b) for a, b in pairs]
     return vectors[0]
@@ -60,7 +60,7 @@ def matmul(t: Tile) -> None:
 
     def dots(rows: list[Value], columns: list[Value] | None) -> list[Value]:
         """Without columns, against weights of zero: what the bias alone adds."""
-        totals = [[Variable(zero) for _ in columns or [None]] for _ in rows]
+        totals = [[Variable(zero) for _ in columns or rows[:1]] for _ in rows]
 
         def add(position: Value, count: Value | None) -> None:
             def vector(start: Value) -> Value:

@@ -91,7 +91,7 @@ def columns(t: Tile) -> None:
             return totals + (x - start) * size
 
         def add(levels: list[Value], x: Value, count: Value | None) -> None:
-            total, extra = load(slot(x), reducer.dtype, LANES), extras and extras.read(x, count)
+            total, extra = load(slot(x), reducer.dtype, LANES), extras.read(x, count) if extras else None
             for level in levels:
                 value = read(source + level * t.depth_strides[1] + x * t.sizes[1], t.dtypes[1], LANES, count)
                 total = reducer.combine(total, reducer.term(value, extra, level.to("s32")))

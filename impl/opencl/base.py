@@ -30,6 +30,10 @@ class OpenCLBase(Device):
         self.is_gpu = bool(device.type & cl.device_type.GPU)
         self.compute_units: int = device.max_compute_units
         self.fences = device.platform.name == "Oclgrind"
+        if self.fences and os.environ.get("OCLGRIND_UNINITIALIZED") == "1":
+            self.options = (
+                f"{options} -cl-opt-disable".strip()
+            )  # that checker crashes on optimised vector code
         self.guard_bytes = max(self.guard_bytes, device.mem_base_addr_align // 8)
         self.description = f"{device.name.strip()}, {device.platform.name}"
         self.details = {
@@ -48,6 +52,10 @@ class OpenCLBase(Device):
     def conventions(self, op: str) -> Conventions:
         return self._conventions
 
+    def begin_benchmark(self) -> None:
+        if self.is_gpu and self.runtime.events_tell_time and not self.fences:
+            self.runtime.queue_behind_a_busy_kernel()
+
     def complaints(self) -> str:
         return self._log.read().strip() if self.fences else ""
 
@@ -61,7 +69,7 @@ class OpenCLBase(Device):
 
         def call(entry: str, items: int, count: int) -> Call:
             walk = (count, 1, items) if self.is_gpu else (count, count, 1)
-            arguments = (*buffers, *(np.uint32(value).tobytes() for value in walk))
+            arguments: tuple[str | bytes, ...] = (*buffers, *(np.uint32(value).tobytes() for value in walk))
             limit = self.runtime.group_limit(self.runtime.kernel(source, "", f"probe_{entry}"))
             group = min(256 if self.is_gpu else 8, 1 << (limit.bit_length() - 1), items)
             return Call(source, "", f"probe_{entry}", arguments, (items,), (group,))

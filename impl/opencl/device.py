@@ -22,6 +22,14 @@ from .tuning import Choice
 GPU_ELEMENTS_PER_UNIT = 2048  # in flight, to cover the latency of memory
 CPU_ELEMENTS_PER_UNIT = 256
 FEW_ROWS = 4
+# Work-group size and loads in flight, as measured on an H200.
+GPU_DEFAULTS = {
+    "matmul": (256, 2),
+    "matvec": (128, 8),
+    "rows": (64, 8),
+    "columns": (128, 4),
+    "top_k": (128, 8),
+}
 
 
 def _narrowed(loop: Loop) -> Loop:
@@ -44,7 +52,7 @@ class OpenCLKernel(LoweredKernel[Call]):
         variant = device.variant_for(loop)
         self.variants.append(variant)
         plan = make_plan(loop, variant, device.compute_units)
-        arguments = (*(view.buffer for view in loop.step.views), plan.packed)
+        arguments: tuple[str | bytes, ...] = (*(view.buffer for view in loop.step.views), plan.packed)
         sizes = (plan.global_size,), (plan.local_size,)
         return Call(device.render(variant), device.options, variant.primitive, arguments, *sizes)
 
@@ -76,18 +84,12 @@ class OpenCLDevice(OpenCLBase):
         return OpenCLKernel(self, problem)
 
     def _default_choice(self, loop: Loop) -> Choice:
+        primitive = loop.step.primitive
         if not self.is_gpu:
-            return Choice(group=64 if loop.step.primitive == "matmul" else 16, width=8, batch=1)
-        widest = max(
-            ITEMSIZE[dtype]
-            for dtype in loop.dtypes[1:2] + loop.dtypes[: loop.step.primitive not in ALONG_DEPTH]
-        )
-        indexed = loop.step.primitive == "gather"
-        return Choice(
-            group=256 if loop.step.primitive == "matmul" else 128,
-            width=4 if widest >= 4 else 8,
-            batch=8 if loop.depth and not indexed else 2,
-        )
+            return Choice(group=64 if primitive == "matmul" else 16, width=8, batch=1)
+        group, batch = GPU_DEFAULTS.get(primitive, (128, 2))
+        in_vectors = loop.dtypes[primitive in ALONG_DEPTH : 2]
+        return Choice(group, 4 if max(ITEMSIZE[dtype] for dtype in in_vectors) >= 4 else 8, batch)
 
     def _wanted(self, loop: Loop) -> Variant:
         step, default = loop.step, self._default_choice(loop)

@@ -21,6 +21,12 @@ from ..sources import cache_folder
 from . import pocl
 
 _SMOKE_TEST = "kernel void count(global uint *x) { x[get_global_id(0)] = get_global_id(0); }"
+_BUSY = """kernel void busy(global uint *x, uint rounds) {
+    uint value = *x;
+    for (uint i = 0; i < rounds; i++) value = value * value + i;
+    *x = value;
+}"""
+_BUSY_ROUNDS = 25_000  # for each call: some 60 us on a GPU, which is longer than Python takes to enqueue one
 
 
 class Call(NamedTuple):
@@ -85,6 +91,7 @@ class Runtime:
         self._deaths = Counter(marker.stem for marker in self._unfinished.iterdir())
         self.last_linked: tuple[Sequence[Call], Mapping[str, DeviceBuffer]] = ([], {})
         self.events_tell_time = True
+        self._busy: tuple[cl.Kernel, DeviceBuffer] | None = None
         self._smoke_test()
 
     def _smoke_test(self) -> None:
@@ -127,7 +134,9 @@ class Runtime:
             # No binary cache of pyopencl's: testing a driver must run its compiler.
             fresh_key = f" -DOPCONFORM_ATTEMPT={deaths}" if deaths else ""
             try:
-                return cl.Program(self._context, source).build(options + fresh_key, cache_dir=False)  # type: ignore[arg-type]
+                program = cl.Program(self._context, source)
+                program.build(options + fresh_key, cache_dir=False)  # type: ignore[arg-type]
+                return program
             except cl.Error as error:
                 return BuildError(
                     str(error).partition(">:")[2].partition("(options:")[0].strip() or str(error)
@@ -145,6 +154,10 @@ class Runtime:
             self._kernels[source, options, entry] = cl.Kernel(program, entry)
         return self._kernels[source, options, entry]
 
+    def queue_behind_a_busy_kernel(self) -> None:
+        """From now on. An idle GPU starts an event's clock while the host is still submitting the launch."""
+        self._busy = self.kernel(_BUSY, "", "busy"), self.allocate(np.zeros(4, "u1"))
+
     def group_limit(self, kernel: cl.Kernel) -> int:
         return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device))
 
@@ -158,7 +171,7 @@ class Runtime:
                 if isinstance(value, str):
                     kernel.set_arg(i, buffers[value].memory)
                 else:
-                    kernel.set_arg(i, cl.LocalMemory(value) if isinstance(value, int) else value)
+                    kernel.set_arg(i, cl.LocalMemory(value) if isinstance(value, int) else value)  # type: ignore[arg-type]
             if (call.source, call.local_size) in self._launched:
                 return cl.enqueue_nd_range_kernel(self._queue, kernel, call.global_size, call.local_size)
             self._launched.add((call.source, call.local_size))
@@ -168,6 +181,9 @@ class Runtime:
             return event
 
         def run() -> float:
+            if self._busy:
+                busy, word = self._busy
+                busy(self._queue, (1,), (1,), word.memory, np.uint32(_BUSY_ROUNDS * len(calls)))
             start = time.perf_counter()
             events = list(map(enqueue, calls, kernels))
             if not events:

@@ -177,8 +177,8 @@ class Rnn(_Whole):
 
 
 class TransposeConv(_Whole):
-    """TensorFlow's `conv2d_transpose` of an NHWC `input` with `weights` `[O, H, W, I]`, plus `bias`. An output
-    extent is `(n - 1) * stride + kernel` for valid. For same it is `n * stride`, and
+    """TensorFlow's `conv2d_transpose` of an NHWC `input` with `weights` `[O, H, W, I]`, plus `bias`. An
+    output extent is `(n - 1) * stride + kernel` for valid. For same it is `n * stride`, and
     `max(kernel - stride, 0) // 2` are cropped at the start."""
 
     name = "transpose_conv"

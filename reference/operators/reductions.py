@@ -1,7 +1,6 @@
 """Operators that combine the elements along some axes."""
 
 import math
-from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -141,7 +140,6 @@ class ReduceMax(_Reduction):
 class _ArgExtreme(Operator):
     inputs = {"input": ORDERED}
     attrs = {"axis": Attribute(int)}
-    find: ClassVar[Callable[[Array, int], Array]]
 
     def infer(self, p: Problem) -> Tensor:
         shape, axis = p["input"].shape, axis_of(p.attrs["axis"], p["input"].rank)
@@ -149,7 +147,8 @@ class _ArgExtreme(Operator):
         return Tensor("s32", shape[:axis] + shape[axis + 1 :])
 
     def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
-        return Expected.exactly(np.asarray(type(self).find(x["input"], p.attrs["axis"]), "i4"))
+        find = np.argmin if self.name == "arg_min" else np.argmax
+        return Expected.exactly(np.asarray(find(x["input"], p.attrs["axis"]), "i4"))
 
     def operands(self, p: Problem, x: Arrays, index: tuple[int, ...]) -> dict[str, Array]:
         return _run(x["input"], (p.attrs["axis"],), index)
@@ -159,14 +158,12 @@ class ArgMin(_ArgExtreme):
     """The s32 index along `axis` of the first NaN, or else of the first least element."""
 
     name = "arg_min"
-    find = staticmethod(np.argmin)
 
 
 class ArgMax(_ArgExtreme):
     """The s32 index along `axis` of the first NaN, or else of the first greatest element."""
 
     name = "arg_max"
-    find = staticmethod(np.argmax)
 
 
 def _tied_indices(values: Array, order: Array) -> Expected:
@@ -195,7 +192,7 @@ class TopK(Operator):
 
     def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> dict[str, Expected]:
         values, width = x["input"], p["input"].width
-        # A stable ascending sort puts NaN last; done on reversed rows and read backwards, it keeps ties in order.
+        # A stable sort puts NaN last; done on reversed rows and read backwards, it keeps ties in order.
         ascending = np.argsort(values[..., ::-1], kind="stable")
         order, k = (width - 1 - ascending[..., ::-1]).astype("i4"), p.attrs["k"]
         indices = Expected.exactly(order[..., :k])
