@@ -1,6 +1,7 @@
 """Operators that combine the elements along some axes."""
 
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
