@@ -15,6 +15,7 @@ from . import options
 @options.timeout()
 @click.option("--resume", is_flag=True, help="Finish the run in --out, or else the latest one.")
 @click.option("--exhaustive", is_flag=True, help="Sweep every input of the casts that -k chooses.")
+@click.option("--cluster", metavar="ADDRESS", help="Use the devices of this dask scheduler's machines.")
 @options.jobs
 @options.machine
 @options.output
@@ -22,24 +23,39 @@ def run(
     baseline: Path | None,
     timeout: float,
     resume: bool,
-    jobs: int | None,
+    cluster: str | None,
     out: Path | None,
     overwrite: bool,
     **given: Any,
 ) -> None:
     """Check every selected case on every device, and report."""
     from opconform.reports.baseline import Baseline, parse_baseline
+    from opconform.reports.record import read_record
     from opconform.suites.files import read_text
 
     from .. import memory, run_folder
     from ..campaign import rules_in_reach
+    from ..cluster import connect
+    from ..lab import Lab
+    from ..lab_runner import run_in_lab
     from ..runner import run_locally
     from .request import Request
 
-    out, jobs = out or run_folder.default_folder("run", resume), jobs or memory.default_jobs()
+    out, jobs = out or run_folder.default_folder("run", resume), given["jobs"] or memory.default_jobs()
     run_folder.refuse_to_overwrite(out, overwrite or resume)
     rules = parse_baseline(read_text(baseline), str(baseline)) if baseline else []
     request = Request(given, jobs)
+    if cluster is not None:
+        earlier = read_record(out)[0].header.devices if resume else []
+        with connect(cluster) as machines:
+            lab = Lab(machines, request, given, earlier)
+            campaign = request.campaign("run", lab.devices())
+            campaign.baseline = lab.baseline(rules)
+            sys.exit(
+                campaign.conduct(
+                    out, resume, lambda todo, _, emit: run_in_lab(lab, todo, timeout, rules, emit)
+                )
+            )
     campaign = request.campaign("run", request.devices())
     campaign.baseline = rules_in_reach(rules, request.selectors)
 
