@@ -18,8 +18,13 @@ _DIRECTIVE = re.compile(
 )
 
 
-def with_includes(path: Path, folders: Sequence[Path] = (), within: Sequence[Path] = ()) -> str:
-    """A header that is neither beside its includer nor in `folders` is left to the compiler."""
+def with_includes(
+    path: Path, folders: Sequence[Path] = (), read: list[Path] | None = None, within: Sequence[Path] = ()
+) -> str:
+    """A header that is neither beside its includer nor in `folders` is left to the compiler.
+    Each file that is read is added to `read`."""
+    if read is not None:
+        read.append(path)
     text, name, guard = read_text(path), json.dumps(path.name), ""
 
     def expanded(match: re.Match[str]) -> str:
@@ -34,7 +39,7 @@ def with_includes(path: Path, folders: Sequence[Path] = (), within: Sequence[Pat
         if header in (*within, path):  # a cycle, which a header's own guard would end
             return ""
         line = text.count("\n", 0, match.start()) + 1
-        return f"{with_includes(header, folders, (*within, path))}\n#line {line} {name}\n"
+        return f"{with_includes(header, folders, read, (*within, path))}\n#line {line} {name}\n"
 
     whole = f"#line 1 {name}\n{_DIRECTIVE.sub(expanded, text)}"
     return f"#ifndef {guard}\n{whole}\n#endif" if guard else whole

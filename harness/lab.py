@@ -1,10 +1,10 @@
 """The devices of a cluster's machines as those of one run. Identical ones count as one."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from os.path import normpath
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +42,9 @@ class Twins:
 
 
 def _plugin_files(context: Context) -> list[Path]:
-    """Each plug-in's file, its OpenCL sources, and the modules beside it that it has imported."""
-    modules = [Path(file) for m in list(sys.modules.values()) if (file := getattr(m, "__file__", None))]
-    return [
-        file
-        for source, plugin in context.held["plugins"].values()
-        if Path(source).is_file()
-        for file in (*plugin._files, *(m for m in modules if m.parent == Path(source).resolve().parent))
-    ]
+    """Installed plug-ins are not sent."""
+    loaded = context.held["plugins"].values()
+    return [file for source, plugin in loaded if Path(source).is_file() for file in plugin._files]
 
 
 def _shipment(plugins: tuple[str, ...]) -> dict[str, bytes]:
@@ -57,7 +52,7 @@ def _shipment(plugins: tuple[str, ...]) -> dict[str, bytes]:
         return {}
     with Worker(WorkerSpec(plugins=plugins)) as worker:
         files = worker.call(LOOK_TIMEOUT, _plugin_files)
-    return {str(file): file.read_bytes() for file in files}
+    return {normpath(file): file.read_bytes() for file in files}
 
 
 def _selectors_on(machine: Machine, selectors: Sequence[str]) -> list[str]:
@@ -87,10 +82,9 @@ class Lab:
             str(Path(name).resolve()) if Path(name).is_file() else name for name in request.spec.plugins
         ]
         options = {name: given[name] for name in MACHINE_OPTIONS} | {"plugins": plugins}
+        wanted = {m: request.scout.with_plugins(_selectors_on(m, selectors)) for m in machines}
         with ThreadPoolExecutor(len(machines)) as pool:
-            surveys = list(
-                pool.map(lambda m: m.settle(files, options, _selectors_on(m, selectors)), machines)
-            )
+            surveys = list(pool.map(lambda m: m.settle(files, options, wanted[m]), machines))
         for machine, survey in zip(machines, surveys, strict=True):
             for plugin in request.scout.plugins:
                 if survey.plugins.get(plugin.name) != plugin.fingerprint:

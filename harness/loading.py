@@ -73,6 +73,7 @@ def _load(source: str) -> list[Plugin]:
     for plugin in plugins:
         if not plugin._kernels and not plugin._operators:
             raise BadInput(f"{source}: the plug-in {plugin.name!r} has no kernel")
+        plugin._files += beside
         plugin._fingerprint = _fingerprint(plugin, beside)
     return plugins
 

@@ -39,6 +39,7 @@ class Plugin:
         self._kernels: list[Registration] = []
         self._validators: dict[str, Callback] = {}
         self._operators: list[str] = []
+        self._files: list[Path] = []  # all that it is made of
         self._fingerprint = ""
 
     def _register(self, form: Form, op: str, terms: Terms, *source: str) -> Callable[[Function], Function]:
@@ -71,7 +72,9 @@ class Plugin:
         """The function returns an `Enqueue`, or a list of them. Paths count from the plug-in's file."""
         home = _callers_file().parent
         folders = [home / folder for folder in re.findall(r"(?:^|\s)-I\s*(\S+)", options)]
-        return self._register("opencl", op, terms, with_includes(home / source, folders), options)
+        return self._register(
+            "opencl", op, terms, with_includes(home / source, folders, self._files), options
+        )
 
     def validate(self, op: str) -> Callable[[Function], Function]:
         """The function gets descriptions only, and raises `Rejected` if they are invalid."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -17,7 +18,7 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 
 # A machine's environment stands for its hardware: it can be wrong there, or take the whole machine down.
 PLUGIN = """
-    import os, signal, time
+    import os, time
     from pathlib import Path
 
     import psutil
@@ -31,8 +32,7 @@ PLUGIN = """
         signs = Path(os.environ.get("SIGNS", "."))
         if os.environ.get("ROLE") == "doomed" and (signs / "started").exists() and input.size > 32:
             (signs / "killed").touch()
-            dask_worker = next(p for p in psutil.Process().parents() if p.cmdline()[2:4] == ["dask", "worker"])
-            dask_worker.send_signal(signal.SIGKILL)
+            next(p for p in psutil.Process().parents() if p.cmdline()[2:4] == ["dask", "worker"]).kill()
             time.sleep(60)
         if os.environ.get("ROLE") == "doomed":
             (signs / "started").touch()
@@ -75,7 +75,7 @@ class Cluster:
     def close(self):
         self.client.close()
         for process in (*self.workers.values(), self.scheduler):
-            process.send_signal(signal.SIGKILL)
+            process.kill()
             process.wait()
 
 
@@ -133,10 +133,9 @@ def test_a_baseline_may_name_a_device_with_any_of_its_machines_or_none(cli, clus
 def test_an_opencl_plugin_travels_with_its_source(cli, cluster, run, pocl):
     cluster.only(a={}, b={})
     (cli.folder / "kernels").mkdir()
-    source = (
-        "kernel void neg(global float *x, global float *y) { y[get_global_id(0)] = -x[get_global_id(0)]; }"
-    )
-    cli.write("kernels/neg.cl", source)
+    source = "kernel void neg(global float *x, global float *y) { y[get_global_id(0)] = SIGN x[get_global_id(0)]; }"
+    cli.write("kernels/neg.cl", f'#include "sign.h"\n{source}')
+    cli.write("kernels/sign.h", "#define SIGN -")
     cli.write(
         "gpu.py",
         """
@@ -174,6 +173,9 @@ def test_distinct_devices_each_get_every_case(cli, cluster, run, tmp_path_factor
         for machine in ("a", "odd")
         for case, status in (("neg/n1", "pass"), ("neg/n1000", "fail"))
     }
+    command = next(line for line in done.stdout.splitlines() if "opconform repro" in line and "odd/" in line)
+    again = cli(*shlex.split(command)[1:])
+    assert again.returncode == 0 and list((cli.folder / "repro").glob("neg-*.json")), again.stderr
 
 
 def test_another_version_is_refused(cli, cluster, run, tmp_path_factory):
