@@ -66,7 +66,9 @@ class Outpost:
         for name, path in copies.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(files[name])
-        self._options = options | {"plugins": [str(copies.get(name, name)) for name in options["plugins"]]}
+        self._options: dict[str, Any] = options | {
+            "plugins": [str(copies.get(name, name)) for name in options["plugins"]]
+        }
         self._settings = Settings(options["threads"] or core_count())
         # A process dies with the thread that started it, and dask's threads may end at any time.
         self._parent = ThreadPoolExecutor(1)

@@ -133,7 +133,9 @@ def test_a_baseline_may_name_a_device_with_any_of_its_machines_or_none(cli, clus
 def test_an_opencl_plugin_travels_with_its_source(cli, cluster, run, pocl):
     cluster.only(a={}, b={})
     (cli.folder / "kernels").mkdir()
-    source = "kernel void neg(global float *x, global float *y) { y[get_global_id(0)] = SIGN x[get_global_id(0)]; }"
+    source = (
+        "kernel void neg(global float *x, global float *y) { int i = get_global_id(0); y[i] = SIGN x[i]; }"
+    )
     cli.write("kernels/neg.cl", f'#include "sign.h"\n{source}')
     cli.write("kernels/sign.h", "#define SIGN -")
     cli.write(

@@ -148,7 +148,6 @@ class Scope:
         # Given a bare node, the evaluator would ignore the versions of the operator sets.
         graph = onnx.GraphProto(node=[node])
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            return np.asarray(
-                ReferenceEvaluator(graph, opsets=self._opsets).run(node.output[:], constants)[0]
-            )  # type: ignore[index]
+            (result,) = ReferenceEvaluator(graph, opsets=self._opsets).run(node.output[:], constants)
+            return np.asarray(result)
         return None
