@@ -59,7 +59,8 @@ FORMULAS: dict[str, Callable[..., Value]] = {
 
 
 def map_rows(t: Tile) -> None:
-    lanes = LINE if t.formula.startswith("logical") else LANES
+    # Streaming is fastest a whole line at a time.
+    lanes = LINE // t.sizes[0] if t.stream or t.formula.startswith("logical") else LANES
     with t.each_row() as (output, *addresses):
         operands = [RowReader(t, i, address, lanes) for i, address in enumerate(addresses, 1)]
 

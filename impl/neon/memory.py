@@ -5,10 +5,11 @@ from typing import Any
 
 from llvmlite import ir
 
-from .control import loop, sweep, when
+from .control import sweep, when
 from .vector import BUILDER, Value, at_most, bit_width, call, constant, lane_numbers, llvm_type, type_suffix
 
 LINE = 64  # bytes in a cache line
+AHEAD = 2048  # bytes by which a large stream is prefetched
 _I32 = ir.IntType(32)
 
 
@@ -48,8 +49,8 @@ def store(address: Value, value: Value, count: Value | None = None, stream: bool
 
 def prefetch(address: Value) -> None:
     """Only a hint, so any address will do."""
-    read, keep_close, data = _I32(0), _I32(3), _I32(1)
-    call("llvm.prefetch.p0", ir.VoidType(), _pointer(address, ir.IntType(8)), read, keep_close, data)
+    read, second_level, data = _I32(0), _I32(2), _I32(1)
+    call("llvm.prefetch.p0", ir.VoidType(), _pointer(address, ir.IntType(8)), read, second_level, data)
 
 
 def stack(size: int) -> Value:
@@ -79,9 +80,3 @@ def write_row(
         with when(head > 0):
             write(constant(0), head)
     sweep(head, length, lanes, write)
-
-
-def prefetch_row(address: Value, size: Value) -> None:
-    """The start of a row; the processor follows on by itself."""
-    with loop(0, at_most(size, 8 * LINE), LINE) as offset:
-        prefetch(address + offset)

@@ -1,18 +1,25 @@
 """Tile kernels that move data: copy, gather, and the search that steers a gather."""
 
 from .control import Variable, either, loop, when
-from .memory import LINE, load, prefetch_row, store, write_row
+from .memory import AHEAD, LINE, load, prefetch, store, write_row
 from .tile import Tile
 from .vector import Value, at_most, clamp, constant, intrinsic, lane_numbers, where
 
-ROWS_AHEAD = 8  # of a gather, whose next rows the processor cannot guess
 
-
-def _copy_row(t: Tile, output: Value, source: Value) -> None:
+def _copy_row(t: Tile, output: Value, source: Value, upcoming: Value) -> None:
     size, lanes = t.sizes[0], LINE // t.sizes[0]
-    write_row(
-        output, t.columns, size, lanes, t.stream, lambda x, n: load(source + x * size, t.dtypes[0], lanes, n)
-    )
+
+    def produce(x: Value, count: Value | None) -> Value:
+        if t.stream:
+            prefetch(upcoming + x * size)
+        return load(source + x * size, t.dtypes[0], lanes, count)
+
+    write_row(output, t.columns, size, lanes, t.stream, produce)
+
+
+def _rows_ahead(t: Tile) -> Value:
+    """How far to prefetch: the processor cannot guess where the next rows are."""
+    return at_most(constant(AHEAD * 2) // (t.columns * t.sizes[0]) + 1, 32)
 
 
 def _fill_row(t: Tile, output: Value, value: Value) -> None:
@@ -36,8 +43,11 @@ def _permuted_row(t: Tile, output: Value, source: Value, step: int) -> None:
     end = t.columns - ((t.columns - head) & (lanes - 1))
     with loop(0, head) as x:
         single(x)
-    with loop(head, end, lanes) as x:
+    with loop(head, end, lanes) as turn:
+        x = turn if step > 0 else head + end - lanes - turn  # the source is always read upward
         first = source + x * (step * size)
+        for line in range(abs(step) * t.stream):
+            prefetch(first + (AHEAD * abs(step) + line * LINE))
         if step < 0:
             vector = load(first - (lanes - 1) * size, dtype, lanes).shuffle(reversed(range(lanes)))
         else:
@@ -51,8 +61,9 @@ def _permuted_row(t: Tile, output: Value, source: Value, step: int) -> None:
 
 def copy(t: Tile) -> None:
     step = t.column_strides[1] // t.sizes[0]
+    ahead = where(t.rows > 1, _rows_ahead(t) * t.row_strides[1], AHEAD)
     with when(step.equals(1)), t.each_row() as (output, source):
-        _copy_row(t, output, source)
+        _copy_row(t, output, source, source + ahead)
     with when(step.equals(0)), t.each_row() as (output, source):
         _fill_row(t, output, load(source, t.dtypes[0]))
     for permuted in (-1, 2):
@@ -72,18 +83,21 @@ def gather(t: Tile) -> None:
         missed.set(missed.get() | outside)
         return index, outside
 
+    rows_ahead = _rows_ahead(t)
     whole_rows = t.column_strides[2].equals(0) & t.column_strides[1].equals(t.sizes[0])
     with either(whole_rows) as (by_row, by_element):
         with by_row, t.each_row() as (output, table, indices, _):
-            ahead = at_most(t.rows - t.row - 1, ROWS_AHEAD)
+            ahead = at_most(t.rows - t.row - 1, rows_ahead)
             next_index = load(indices + ahead * t.row_strides[2], "s32").to("s64")
-            prefetch_row(table + ahead * t.row_strides[1] + next_index * pitch, t.columns * t.sizes[0])
+            upcoming = table + ahead * t.row_strides[1] + next_index * pitch
+            prefetch(upcoming + t.columns * t.sizes[0] - 1)
+            prefetch(upcoming)
             index, outside = index_at(indices)
             with either(outside) as (absent, present):
                 with absent:
                     _fill_row(t, output, fill)
                 with present:
-                    _copy_row(t, output, table + index * pitch)
+                    _copy_row(t, output, table + index * pitch, upcoming)
         with by_element, t.each_row() as (output, table, indices, _), loop(0, t.columns) as x:
             index, outside = index_at(indices + x * t.column_strides[2])
             value = Variable(fill)

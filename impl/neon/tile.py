@@ -10,7 +10,7 @@ from ..lowering.loop import MAX_AXES, MAX_OPERANDS, MAX_PARAMETERS
 from ..lowering.view import ITEMSIZE
 from .control import loop, when
 from .conversions import read, storage
-from .memory import load, stack, store
+from .memory import AHEAD, LINE, load, prefetch, stack, store
 from .vector import Value, where
 
 LANES = 16  # as in the original NEON kernels: one AVX-512 register of f32, or four of NEON
@@ -85,10 +85,14 @@ class RowReader:
 
     def __init__(self, tile: Tile, operand: int, address: Value, lanes: int) -> None:
         self._dtype, self._lanes, self._stride = tile.dtypes[operand], lanes, tile.column_strides[operand]
+        self._prefetched = range(AHEAD, AHEAD + lanes * tile.sizes[operand] * tile.stream, LINE)
         spare, is_constant = stack(lanes * tile.sizes[operand]), self._stride.equals(0)
         with when(is_constant):
             store(spare, load(address, storage(self._dtype)).splat(lanes))
         self._address = where(is_constant, spare, address)
 
     def read(self, position: Value, count: Value | None) -> Value:
-        return read(self._address + position * self._stride, self._dtype, self._lanes, count)
+        address = self._address + position * self._stride
+        for offset in self._prefetched:
+            prefetch(address + offset)
+        return read(address, self._dtype, self._lanes, count)
