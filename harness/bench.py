@@ -37,7 +37,7 @@ class Bench:
             self._workers["cpu"] = Worker(
                 replace(devices[0].spec, device="cpu", driver="", plugins=(), shares_cores=False)
             )
-        self._rates: dict[str, dict[str, float]] = defaultdict(dict)
+        self._rates: dict[str, list[dict[str, float]]] = defaultdict(list)
 
     def _call(self, name: str, timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
         with self._workers[name].awake() as worker:
@@ -46,8 +46,16 @@ class Bench:
     def _measure_ceilings(self) -> None:
         for name in dict.fromkeys(self._measured_by.values()):
             with contextlib.suppress(WorkerDied, Unavailable):  # times are still good without a ceiling
-                for ceiling, rate in self._call(name, CEILING_TIMEOUT, sampling.measure_ceilings).items():
-                    self._rates[name][ceiling] = max(rate, self._rates[name].get(ceiling, 0))
+                self._rates[name].append(self._call(name, CEILING_TIMEOUT, sampling.measure_ceilings))
+
+    def _ceilings(self) -> Iterator[Ceilings]:
+        """Medians over the passes, as the cases' times are."""
+        for name, source in self._measured_by.items():
+            if (passes := self._rates[source]) and passes[0]:
+                yield Ceilings(
+                    device=name,
+                    rates={key: statistics.median(rates[key] for rates in passes) for key in passes[0]},
+                )
 
     def _try(self, result: Result, function: Callable[..., Any], *arguments: Any) -> Any:
         """A kernel that breaks down while it is timed has not passed after all."""
@@ -88,9 +96,7 @@ class Bench:
         try:
             for number in range(1, PASSES + 1):
                 self._measure_ceilings()
-                if number == PASSES:
-                    rates = {name: self._rates[source] for name, source in self._measured_by.items()}
-                    yield from (Ceilings(device=name, rates=rates[name]) for name in rates if rates[name])
+                yield from self._ceilings() if number == PASSES else ()
                 for case, results in passed.values():
                     self._sample(case, results)
                     yield from results if number == PASSES else ()

@@ -71,10 +71,10 @@ def sample(context: Context) -> float:
 
 
 def measure_ceilings(context: Context) -> dict[str, float]:
-    """For each ceiling, the best burst of the best probe."""
-    rates: dict[str, float] = defaultdict(float)
+    """For each ceiling, the rate of its best probe."""
     context.device.begin_benchmark()
-    for probe in context.device.probes() * PROBE_BURSTS:
-        seconds = burst(cycle([probe.run]))
+    rates: dict[str, float] = defaultdict(float)
+    for probe in context.device.probes():
+        seconds = statistics.median(burst(cycle([probe.run])) for _ in range(PROBE_BURSTS))
         rates[probe.ceiling] = max(rates[probe.ceiling], probe.amount / max(seconds, 1e-9))
     return dict(rates)
