@@ -39,7 +39,7 @@ def test_c_kernel_passes_only_with_its_border(run, cli):
     subprocess.run(command.split(), cwd=cli.folder, check=True)
     assert run("--plugin", "examples/c_kernel.py") == (0, {"neg"})
     edit(cli.folder / "examples/c_kernel.py", ", border=3", "")
-    assert run("--plugin", "examples/c_kernel.py", "-k", "neg/f32/3x5")[0] == 1
+    assert run("--plugin", "examples/c_kernel.py", "-k", "neg/f32/5")[0] == 1
     assert cli.rows()[0]["message"].startswith("guard:")
 
 

@@ -146,7 +146,7 @@ def test_faults_that_need_a_process_of_their_own(cli, fault, options, words):
 
 def test_what_cannot_be_reproduced(cli):
     host_kernel(cli, "output.array += 1")
-    cli("run", "--plugin", "my kernels.py", "-k", "neg/f32/2x1", "-k", "neg/f32/3x9", "--out", "out")
+    cli("run", "--plugin", "my kernels.py", "-k", "neg/f32/1", "-k", "neg/f32/9", "--out", "out")
     record = cli.folder / "out/run.jsonl"
     record.write_text(record.read_text().replace('"mine"', '"board-1/mine"'))
     host_kernel(cli, "open('imported', 'w')")
@@ -155,13 +155,13 @@ def test_what_cannot_be_reproduced(cli):
         done = cli("repro", "out", case, "--out", "repro", *options)
         return done.returncode, done.stdout + done.stderr
 
-    status, said = repro("neg/f32/3x9")
+    status, said = repro("neg/f32/9")
     assert (status, (cli.folder / "imported").exists()) == (2, False)
     assert "--plugin 'my kernels.py'; options are never taken from a record" in said
-    assert repro("neg/f32/2x1") == (2, "Error: out: neg/f32/2x1 did not fail, crash or hang in that run\n")
-    assert "did you mean 'neg/f32/3x9'?" in repro("neg/f32/3x99")[1]
-    fixed = repro("neg/f32/3x9", "-d", "board-1/mine", "--plugin", "my kernels.py")
-    assert fixed == (1, "neg/f32/3x9 does not fail on mine when it runs alone: pass\n")
+    assert repro("neg/f32/1") == (2, "Error: out: neg/f32/1 did not fail, crash or hang in that run\n")
+    assert "did you mean 'neg/f32/9'?" in repro("neg/f32/9x")[1]
+    fixed = repro("neg/f32/9", "-d", "board-1/mine", "--plugin", "my kernels.py")
+    assert fixed == (1, "neg/f32/9 does not fail on mine when it runs alone: pass\n")
 
 
 def opencl_kernel(cli, statement):
