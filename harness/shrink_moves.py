@@ -120,25 +120,25 @@ def _without_entry(attrs: Attrs, entry: int) -> Iterator[Attrs]:
     yield from (attrs | lists, attrs | lists | masks)
 
 
-def _renumbered(attrs: Attrs, gone: int, rank: int) -> Attrs:
-    """As if every whole number named an axis."""
+def _renumbered(attrs: Attrs, gone: int, rank: int) -> Iterator[Attrs]:
+    """Each attribute in turn, as if it named axes."""
 
     def moved(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [moved(item) for item in value if item not in (gone, gone - rank)]
         return value - (value > gone) + (value < gone - rank) if type(value) is int else value
 
-    return {name: moved(value) for name, value in attrs.items()}
+    return (attrs | {name: moved(value)} for name, value in attrs.items())
 
 
 def ranks(s: Specimen) -> Iterator[Specimen]:
     for axes in (axes for extent, axes in _tied_axes(s) if extent == 1):
         (name, axis), attrs = axes[0], s.case.attrs
-        for fitted in (attrs, _renumbered(attrs, axis, len(_shape(s, name))), *_without_entry(attrs, axis)):
+        for fitted in (attrs, *_renumbered(attrs, axis, len(_shape(s, name))), *_without_entry(attrs, axis)):
             yield _cut(s, axes, 0, fitted)
 
 
-def _simpler_numbers(number: float) -> list[float]:
+def _simpler_numbers(number: float) -> Sequence[float]:
     """Each is nearer to zero, or shorter to write."""
     if isinstance(number, int):
         return [n if number > 0 else -n for n in _smaller(abs(number), 0)] + [-number] * (number < 0)

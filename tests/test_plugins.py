@@ -281,7 +281,8 @@ LAUNCHER = """
 @plugin.opencl("neg", "k.cl", options="-DT=float")
 def neg(input, output):
     between = Scratch(4 * input.size)
-    return [Enqueue("copy", [input, between], input.size, 1), Enqueue("flip", [between, output], input.size, 1)]
+    first = Enqueue("copy", [input, between], input.size, 1)
+    return [first, Enqueue("flip", [between, output], input.size, 1)]
 
 @plugin.opencl("gather", "k.cl")
 def gather(input, indices, output):

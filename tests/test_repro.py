@@ -111,7 +111,7 @@ def last_command(said, start):
 
 
 def run_and_paste(cli, *options, tensor=WIDE):
-    """Runs a failing case, then the command that it prints. Returns that one's output and the reduced input."""
+    """Runs a failing case, then the command that it prints. Returns its output and the reduced input."""
     cli.write_cases("cases.json", {"name": "it's odd", "op": "neg", "inputs": {"input": tensor}})
     failed = cli("run", "--plugin", "my kernels.py", "--cases", "cases.json", "--out", "out", *options)
     assert failed.returncode == 1, failed.stderr
