@@ -137,7 +137,7 @@ def host_kernel(cli, fault):
 )
 def test_faults_that_need_a_process_of_their_own(cli, fault, options, words):
     host_kernel(cli, fault)
-    said, tensor = run_and_paste(cli, *options, tensor={"dtype": "f32", "shape": [6], "values": [0] * 6})
+    said, tensor = run_and_paste(cli, *options, tensor={"dtype": "s32", "shape": [6], "values": [0] * 6})
     assert tensor["shape"] == [5]
     again = cli(*last_command(said, "opconform run"))
     assert again.returncode == 1
