@@ -91,10 +91,13 @@ class Bench:
             if result.status != "pass":
                 result.definition = msgspec.to_builtins(case)
 
-    def run(self, passed: Mapping[str, tuple[Case, list[Result]]]) -> Iterator[Result | Ceilings]:
+    def run(
+        self, passed: Mapping[str, tuple[Case, list[Result]]], tell: Callable[[str], None]
+    ) -> Iterator[Result | Ceilings]:
         """`passed` has, by case id, the results that are to get their times."""
         try:
             for number in range(1, PASSES + 1):
+                tell(f"Timing, pass {number} of {PASSES}")
                 self._measure_ceilings()
                 yield from self._ceilings() if number == PASSES else ()
                 for case, results in passed.values():

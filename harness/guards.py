@@ -1,11 +1,13 @@
 """Tensors between poisoned guard bands, and what a launch did to them."""
 
+from functools import cache
+
 import numpy as np
 from msgspec import structs
 
 from opconform.impl.device import Device, Needs
 from opconform.reference import Expected, Problem, Tensor
-from opconform.reference.dtypes import FLOAT, STORAGE, Array, bits, limits
+from opconform.reference.dtypes import FLOAT, STORAGE, Array, bits, limits, repeated
 from opconform.reference.operator import with_tensors
 
 # Around outputs. It has no short period and no common value, so that any stray write differs from it.
@@ -31,12 +33,14 @@ def honouring(problem: Problem, needs: Needs) -> Problem:
     return with_tensors(problem, {name: adjusted(tensor) for name, tensor in problem.tensors.items()})
 
 
+@cache
 def _trap(dtype: str, launch: int) -> Array:
     """Around inputs: values that spoil any result. NaN can be dropped, so it takes turns with others."""
-    if dtype in FLOAT:
-        return np.array([6e4, -6e4] if launch else [np.nan], STORAGE[dtype])
-    low, high = limits(dtype)
-    return np.array([low + (dtype != "bool")] if launch else [high - 1], STORAGE[dtype])
+    values: list[float] = [6e4, -6e4] if launch else [np.nan]
+    if dtype not in FLOAT:
+        low, high = limits(dtype)
+        values = [low + (dtype != "bool")] if launch else [high - 1]
+    return np.resize(np.array(values, STORAGE[dtype]), 1024).view("u1")
 
 
 def poison_for(expected: Expected) -> Array:
@@ -61,7 +65,7 @@ class Guarded:
         reach = tensor.span + needs.border * tensor.itemsize + needs.overread
         alignment = max(needs.alignment, needs.row_alignment, tensor.itemsize)
         size = self.origin + _round_up(reach, alignment) + (0 if fenced else device.guard_bytes)
-        self._before = _repeated(_NOISE if is_output else _trap(tensor.dtype, launch).view("u1"), size)
+        self._before = repeated(_NOISE if is_output else _trap(tensor.dtype, launch), size)
         self.view(self._before)[...] = values
         self.buffer = device.allocate(self._before, self.origin, fenced)
 
@@ -83,10 +87,6 @@ class Guarded:
             )
         t.view(self._before[self.origin :])[...] = t.view(after[self.origin :])
         return self.changes(after)
-
-
-def _repeated(pattern: Array, size: int) -> Array:
-    return np.frombuffer(bytearray(pattern.data) * -(-size // pattern.size), "u1")[:size]
 
 
 def _same(a: Array, b: Array) -> bool:

@@ -52,7 +52,9 @@ def warmed_up(kernel: Kernel, sets: list[dict[str, Buffer]]) -> Iterator[Callabl
 
 def burst(runs: Iterator[Callable[[], float]]) -> float:
     """The median seconds of a few launches in a row."""
-    next(runs)()  # wakes the threads, which another device's turn has put to sleep
+    # The first wakes the threads, which another device's turn has put to sleep. A long one hardly feels that.
+    if (first := next(runs)()) > 2 * BURST_SECONDS:
+        return first
     deadline, seconds = time.perf_counter() + BURST_SECONDS, [next(runs)()]
     while time.perf_counter() < deadline and len(seconds) < BURST_LAUNCHES:
         seconds.append(next(runs)())

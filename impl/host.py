@@ -1,8 +1,10 @@
 """Buffers and timing for devices that run in the host's memory."""
 
+import contextlib
 import ctypes
 import mmap
 import platform
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +17,7 @@ from .device import Buffer, Device
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _NO_ACCESS = 0
+_HUGE_PAGE = 2 << 20
 
 
 def aligned_bytes(size: int, origin: int = 0) -> Array:
@@ -27,7 +30,11 @@ def aligned_bytes(size: int, origin: int = 0) -> Array:
 def fenced_bytes(size: int) -> Array:
     """Memory that ends where a protected page begins."""
     usable = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, usable + mmap.PAGESIZE, mmap.MAP_PRIVATE), "u1")
+    mapping = mmap.mmap(-1, usable + mmap.PAGESIZE, mmap.MAP_PRIVATE)
+    if size > _HUGE_PAGE and sys.platform == "linux":
+        with contextlib.suppress(OSError):  # a kernel may be built without them
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+    pages = np.frombuffer(mapping, "u1")
     if _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + usable), mmap.PAGESIZE, _NO_ACCESS):
         raise MemoryError("cannot protect a page")
     return pages[usable - size : usable]

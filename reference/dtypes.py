@@ -40,6 +40,13 @@ def limits(dtype: str) -> tuple[int, int]:
     return _LIMITS[dtype]
 
 
+def repeated(pattern: Array, count: int) -> Array:
+    """As `numpy.resize`, but several times quicker for long results."""
+    rows = np.empty((-(-count // pattern.size), pattern.size), pattern.dtype)
+    rows[:] = pattern
+    return rows.reshape(-1)[:count]
+
+
 def bits(array: Array) -> Array:
     """The same memory as unsigned integers."""
     return array.view(f"u{array.itemsize}")

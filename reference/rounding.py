@@ -56,10 +56,9 @@ def to_float(low: Array, high: Array, dtype: str) -> Expected:
     low, high = np.asarray(low), np.asarray(high)
     if dtype == "f32":
         return Expected(low.astype("f4"), high.astype("f4"))
-    return Expected(
-        np.asarray(np.minimum(low.astype("f4").astype("f2"), low.astype("f2"))),
-        np.asarray(np.maximum(high.astype("f4").astype("f2"), high.astype("f2"))),
-    )
+    # Rounding is monotonic, so the outer of the two ways can be chosen before it.
+    low, high = np.minimum(low, low.astype("f4")), np.maximum(high, high.astype("f4"))
+    return Expected(np.asarray(low, "f2"), np.asarray(high, "f2"))
 
 
 def leaves_f32(values: Array) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opconform.reference import Problem
-from opconform.reference.dtypes import STORAGE, Array
+from opconform.reference.dtypes import STORAGE, Array, repeated
 
 from .case import Case
 from .draws import Draws
@@ -30,9 +30,7 @@ class Sampler:
         tensor = self.problem[name]
         with np.errstate(over="ignore"):
             values = make(min(tensor.size, PERIOD)).astype(STORAGE[tensor.dtype])
-        return (values if values.size == tensor.size else np.resize(values, tensor.size)).reshape(
-            tensor.shape
-        )
+        return (values if values.size == tensor.size else repeated(values, tensor.size)).reshape(tensor.shape)
 
     def generic(self, name: str, pattern: str = "") -> Array:
         tensor = self.problem[name]

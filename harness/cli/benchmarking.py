@@ -67,7 +67,9 @@ def bench(
 
         work = {found.spec: pending[found.name] for found in campaign.devices}
         run_locally(work, jobs, timeout, Baseline([]), checked, folder.mark_running, batch=1)
-        for line in Bench(campaign.devices, timeout, seconds).run(passed):
+        for line in Bench(campaign.devices, timeout, seconds).run(
+            passed, lambda words: click.echo(words, err=True)
+        ):
             emit(line)
 
     sys.exit(campaign.conduct(out, False, execute))
