@@ -58,8 +58,9 @@ def named(name: str, cases: Iterable[Case]) -> Iterator[Case]:
 
 def movable(sampler: Sampler, name: str = "input") -> Array:
     """Bools are 0 or 1 here: a copy keeps any other byte, yet a bool is written as 0 or 1."""
-    values = sampler.generic(name)
-    return (values != 0).view("u1") if sampler.problem[name].dtype == "bool" else values
+    if sampler.problem[name].dtype != "bool":
+        return sampler.generic(name)
+    return np.asarray(sampler.generic(name, "random") != 0).view("u1")  # other patterns are nearly all true
 
 
 @makes_data(
