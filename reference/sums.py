@@ -50,10 +50,7 @@ def float_sum(terms: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]
         finite_total[where] += block_total
         np.abs(block, out=block)
         magnitude[where] += block.sum(axes, keepdims=True)
-        # One term of each sum is usually enough to show that it cannot be exact.
-        first = block[tuple(slice(1) if axis in axes else slice(None) for axis in range(block.ndim))]
-        finest[where] = np.minimum(finest[where], granule(first).min(axes, keepdims=True, initial=np.inf))
-        if block.size and (magnitude[where] <= finest[where] * 2.0**24).any():
+        if (magnitude[where] <= finest[where] * 2.0**24).any():
             least = granule(block).min(axes, keepdims=True, initial=np.inf)
             finest[where] = np.minimum(finest[where], least)
     error = sum_error(math.prod(terms.shape[axis] for axis in axes), magnitude, finest)
