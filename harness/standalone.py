@@ -34,6 +34,7 @@ from .worker import Worker, WorkerDied
 
 READABLE = 1024  # elements; a larger array is packed
 MOST_BYTES = 64 << 20
+LEAST_SECONDS = 60.0  # unlike a case, the script also starts the driver, and always with a cold cache
 FILL_BYTES = 8  # the longest period of what surrounds an input
 
 
@@ -133,7 +134,7 @@ def _render(
     return templates.get_template("standalone.py.j2").render(
         seen=seen,
         device=target,
-        timeout=timeout,
+        timeout=max(timeout, LEAST_SECONDS),
         launches=launches,
         sources=list(dict.fromkeys(call.source for launch in launches for call in launch["calls"])),
         pocl=pocl if pocl.is_pocl(target.platform) else None,
