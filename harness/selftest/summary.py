@@ -55,8 +55,7 @@ def print_part(console: Console, part: Part, verdicts: Sequence[Verdict], met: b
                 f"{labels[verdict.failed]}: {verdict.name}" + f"\n    {verdict.note}" * bool(verdict.note),
             )
     target = f"{part.percent}% caught" if part.wrong else "no false alarm"
-    say(
-        console,
-        f"{part.title}: the target, {target}, is {'met' if met else 'MISSED'}.",
-        "bold green" if met else "bold red",
+    state = (
+        "met" if meets_target(part, verdicts, False) else "within this sample's error" if met else "MISSED"
     )
+    say(console, f"{part.title}: the target, {target}, is {state}.", "bold green" if met else "bold red")
