@@ -125,8 +125,7 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
     sizes: list[tuple[Shape, int]] = [((rows + 3, width), rows + 3) for rows, width in LANDMARKS]
     sizes += [((6, n), 5) for n in TAIL_LENGTHS] * core
     yield from matrix(op, ANY, [_table(op, *size) for size in sizes], data=["bits"])
-    sizes = [((3, n), 4) for n in boundaries(wide)] + [((n, 2), 300) for n in boundaries(wide)]
-    sizes += [((9, 3), n) for n in boundaries(wide)]
+    sizes = [size for n in boundaries(wide) for size in [((3, n), 4), ((n, 2), 300), ((9, 3), n)]]
     yield from matrix(
         op, ELEMENT_SIZES if core else ["f32"], [_table(op, *size) for size in sizes], data=["bits"]
     )
@@ -159,7 +158,8 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
         yield from matrix(
             op, ELEMENT_SIZES, shapes, [{"axis": a} for a in (0, 1, 2, -1, -3)], layouts, ["bits"]
         )
-        shapes = [*([(n,), (70,)] for n in (1, 257, 65537)), [(3, 300), (9000,)]]
+        shapes = [[(n,), (70,)] for n in (1, 257, 65537)]
+        shapes.append([(3, 300), (9000,)])
         yield from matrix(op, ELEMENT_SIZES, shapes, [{"axis": -1}], data=["bits"])
         yield invalid(op, "last-axis", {"axis": 1}, input=("f32", (9, 5)), indices=("s32", (3,), [0, 5, 1]))
         yield invalid(
