@@ -149,7 +149,7 @@ def test_what_cannot_be_reproduced(cli):
     cli("run", "--plugin", "my kernels.py", "-k", "neg/f32/1", "-k", "neg/f32/9", "--out", "out")
     record = cli.folder / "out/run.jsonl"
     record.write_text(record.read_text().replace('"mine"', '"board-1/mine"'))
-    host_kernel(cli, "open('imported', 'w')")
+    host_kernel(cli, "pass\nopen('imported', 'w')")
 
     def repro(case, *options):
         done = cli("repro", "out", case, "--out", "repro", *options)
