@@ -104,9 +104,12 @@ def connect(address: str) -> Iterator[list[Machine]]:
         raise BadInput(f"--cluster: {error}. {install_hint('cluster')}") from None
     if not address.strip():  # dask would take that to mean a cluster of its own choice
         raise BadInput("--cluster needs the address of a scheduler, such as tcp://HOST:8786")
+    # One that fails to start must be closed too, or it holds up the interpreter's exit.
+    client = Client.__new__(Client)
     try:
-        client = Client(address, timeout=CONNECT_TIMEOUT, set_as_default=False)
+        Client.__init__(client, address, timeout=CONNECT_TIMEOUT, set_as_default=False)
     except (OSError, RuntimeError, TypeError, ValueError) as error:
+        client.close()
         raise BadInput(f"--cluster {address}: no scheduler could be reached: {error}") from None
     with client:
         if not (machines := _machines(client)):

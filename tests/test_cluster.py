@@ -218,3 +218,4 @@ def test_an_address_without_a_scheduler_is_refused(cli):
         for address in ("", f"nonsense://127.0.0.1:{ours.getsockname()[1]}"):
             done = cli("run", "--cluster", address)
             assert done.returncode == 2 and done.stderr.startswith("Error: --cluster"), done.stderr
+            assert "Traceback" not in done.stderr
