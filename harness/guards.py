@@ -63,7 +63,7 @@ class Guarded:
         self.tensor, self._border, self.origin = tensor, needs.border * is_output, device.guard_bytes
         fenced = device.fences and launch > 0
         reach = tensor.span + needs.border * tensor.itemsize + needs.overread
-        alignment = max(needs.alignment, needs.row_alignment, tensor.itemsize)
+        alignment = max(needs.alignment, needs.row_alignment, tensor.itemsize, device.fence_alignment)
         size = self.origin + _round_up(reach, alignment) + (0 if fenced else device.guard_bytes)
         self._before = repeated(_NOISE if is_output else _trap(tensor.dtype, launch), size)
         self.view(self._before)[...] = values

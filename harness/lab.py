@@ -15,9 +15,9 @@ from opconform.reports.record import DeviceRecord, Rule
 
 from .campaign import rules_in_reach
 from .check import Context
-from .cli.request import Request
 from .cluster import Machine
 from .discovery import LOOK_TIMEOUT, Found, selects
+from .request import Request
 from .worker import Worker, WorkerSpec
 
 # The options that a machine needs to open its devices; defaults are its own.

@@ -18,9 +18,9 @@ from opconform.suites import Case
 
 from . import memory
 from .check import Context
-from .cli.request import Request
 from .discovery import Found
 from .lane import Health, Lane
+from .request import Request
 from .worker import Worker, WorkerSpec
 
 NO_TIMEOUT = 1e6  # seconds; what these processes wait for has limits of its own

@@ -19,9 +19,9 @@ from opconform.suites import Case
 from opconform.suites.catalogue import SUITES
 
 from .cli.options import DEFAULT_SEED, DEFAULT_TIMEOUT
-from .cli.request import Request
 from .lane import Health, Lane
 from .loading import installed_plugins
+from .request import Request
 from .worker import WorkerSpec
 
 # The marker's keywords that take one value or several, and what the command line calls them.

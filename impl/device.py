@@ -99,6 +99,7 @@ class Device(ABC):
     details: dict[str, str]  # versions and the like; a run cannot be resumed once they change
     guard_bytes = 256  # wider than any vector; also a legal origin for a buffer
     fences = False  # whether a read past the end of a fenced buffer is caught
+    fence_alignment = 1  # bytes that a fenced buffer's length must be a multiple of
     on_host = False  # whether it runs on the host's cores, and so has the ceilings of `cpu`
 
     @abstractmethod

@@ -151,10 +151,18 @@ def _flush(values: Array) -> Array:
 def _or_flushed(kept: Expected, flushed: Expected) -> Expected:
     if kept.compare == "bits":
         return kept
-    # OpenCL leaves the sign of a flushed zero open.
-    others = [replace(flushed, compare="value")]
-    others += [Expected(_flush(e.low), _flush(e.high)) for e in (kept, flushed)]
-    return replace(kept, also=(*kept.also, *others))
+    # OpenCL leaves the sign of a flushed result open. A true zero still has to keep its own.
+    results = [
+        Expected(_zeroed(e.low, zero), _zeroed(e.high, zero), e.compare)
+        for e in (kept, flushed)
+        for zero in (0.0, -0.0)
+        if e.low.dtype == np.float32
+    ]
+    return replace(kept, also=(*kept.also, flushed, *results))
+
+
+def _zeroed(values: Array, zero: float) -> Array:
+    return np.where((np.abs(values) < F32_TINY) & (values != 0), np.float32(zero), values)
 
 
 def with_tensors(p: Problem, tensors: Mapping[str, Tensor]) -> Problem:

@@ -24,7 +24,7 @@ class Draws:
         return (self.raw(count) % np.uint64(high - low + 1)).view("i8") + low
 
     def choice(self, count: int, options: Array) -> Array:
-        return options.take(self.integers(count, 0, len(options) - 1))
+        return np.asarray(options[self.integers(count, 0, len(options) - 1)])
 
     def chance(self, count: int, probability: float) -> Array:
         return self.uniform(count) < probability

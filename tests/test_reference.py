@@ -68,6 +68,11 @@ def test_flushing_allows_zero_and_nothing_between():
     ]
 
 
+def test_flushing_frees_the_sign_of_flushed_results_only():
+    wanted = accepted("neg", Conventions(flush_subnormals=True), input=f32(1e-40, 1e-40, 0, 0))
+    assert wanted.accepts(f32(0, -0.0, 0, -0.0)).tolist() == [True, True, False, True]
+
+
 def test_division_ulps():
     near = (f32(1) / f32(3)).view("i4") + np.arange(-4, 5, dtype="i4")
     operands = {"x": np.ones(9, "f4"), "y": np.full(9, 3, "f4")}

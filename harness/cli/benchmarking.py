@@ -40,8 +40,8 @@ def bench(
 
     from .. import memory, run_folder
     from ..bench import Bench
+    from ..request import Request
     from ..runner import run_locally
-    from .request import Request
 
     out, jobs = out or run_folder.default_folder("bench", resume=False), jobs or memory.default_jobs()
     run_folder.refuse_to_overwrite(out, overwrite)

@@ -21,7 +21,7 @@ def devices(as_json: bool, **given: Any) -> None:
     from opconform.reports.terminal import say
 
     from ..loading import installed_plugins
-    from .request import Request
+    from ..request import Request
 
     scout = Request(given).scout
     listed = scout.look(["cpu", "opencl", *PEERS, *(plugin.name for plugin in scout.plugins)])
@@ -57,8 +57,8 @@ def cases(**given: Any) -> None:
     from opconform.reference.errors import BadInput
     from opconform.reports.terminal import print_coverage
 
+    from ..request import Request
     from ..selection import select
-    from .request import Request
 
     request = Request(given)
     offered = None

@@ -46,9 +46,9 @@ def repro(
     from opconform.reports.terminal import say
 
     from ..repro import find_failure, local_name, write_reproducers
+    from ..request import Request
     from ..shrink import Shrinker
     from ..worker import Worker
-    from .request import Request
 
     recorded, tell = find_failure(run, case_id, device), partial(say, Console())
     seed, name = recorded.header.seed, local_name(device or recorded.result.device)

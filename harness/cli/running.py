@@ -38,8 +38,8 @@ def run(
     from ..cluster import connect
     from ..lab import Lab
     from ..lab_runner import run_in_lab
+    from ..request import Request
     from ..runner import run_locally
-    from .request import Request
 
     out, jobs = out or run_folder.default_folder("run", resume), given["jobs"] or memory.default_jobs()
     run_folder.refuse_to_overwrite(out, overwrite or resume)

@@ -29,11 +29,15 @@ class OpenCLBase(Device):
         self.runtime, self.options = Runtime(device), options
         self.is_gpu = bool(device.type & cl.device_type.GPU)
         self.compute_units: int = device.max_compute_units
-        self.fences = device.platform.name == "Oclgrind"
-        if self.fences and os.environ.get("OCLGRIND_UNINITIALIZED") == "1":
+        self._simulated = device.platform.name == "Oclgrind"
+        if self._simulated and os.environ.get("OCLGRIND_UNINITIALIZED") == "1":
             self.options = (
                 f"{options} -cl-opt-disable".strip()
             )  # that checker crashes on optimised vector code
+        # A CPU driver computes in the host's memory, so that can end at a protected page.
+        self._in_host_memory = bool(device.type & cl.device_type.CPU) and not self._simulated
+        self.fences = self._simulated or self._in_host_memory
+        self.fence_alignment = 1 if self._simulated else device.mem_base_addr_align // 8
         self.guard_bytes = max(self.guard_bytes, device.mem_base_addr_align // 8)
         self.description = f"{device.name.strip()}, {device.platform.name}"
         self.details = {
@@ -47,24 +51,24 @@ class OpenCLBase(Device):
         self._conventions = Conventions(flush_subnormals=not keeps_subnormals, division_ulps=2.5, sqrt_ulps=3)
 
     def allocate(self, image: Array, origin: int = 0, fenced: bool = False) -> DeviceBuffer:
-        return self.runtime.allocate(image, origin)
+        return self.runtime.allocate(image, origin, fenced and self._in_host_memory)
 
     def conventions(self, op: str) -> Conventions:
         return self._conventions
 
     def begin_benchmark(self) -> None:
-        if self.is_gpu and self.runtime.events_tell_time and not self.fences:
+        if self.is_gpu and self.runtime.events_tell_time and not self._simulated:
             self.runtime.queue_behind_a_busy_kernel()
 
     def complaints(self) -> str:
-        return self._log.read().strip() if self.fences else ""
+        return self._log.read().strip() if self._simulated else ""
 
     def probes(self) -> list[Probe]:
         device, source = self.runtime.device, (KERNELS / "probes.cl").read_text()
         size = 1 << (
             min((1 << 30) if self.is_gpu else (1 << 28), device.max_mem_alloc_size // 4).bit_length() - 1
         )
-        size = min(size, 1 << 18) if self.fences else size  # a simulator would take hours
+        size = min(size, 1 << 18) if self._simulated else size  # a simulator would take hours
         buffers = {name: self.allocate(np.zeros(size, "u1")) for name in ("output", "source")}
 
         def call(entry: str, items: int, count: int) -> Call:

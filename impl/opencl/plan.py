@@ -68,11 +68,6 @@ def _team(loop: Loop, variant: Variant, length: int, vectors: int, compute_units
     return _ceil(team, WARP) * WARP if team > 8 * WARP else max(team, min(pieces, SECTOR_TEAM))
 
 
-def _share(begin: int, pieces: int, lanes: int, team: int, interleaved: bool) -> tuple[int, ...]:
-    end, run = begin + pieces * lanes, _ceil(pieces, team) * lanes
-    return (begin, end, lanes, team * lanes) if interleaved else (begin, end, run, lanes)
-
-
 def _divisor(extent: int) -> tuple[int, int, int]:
     """Granlund and Montgomery's multiplier and shift, for dividends below 2^31."""
     shift = (extent - 1).bit_length()
@@ -97,12 +92,10 @@ def make_plan(loop: Loop, variant: Variant, compute_units: int) -> Plan:
     for strides in reversed(loop.strides):
         longs += strides
     longs += [*[0] * (count * (MAX_AXES - axes)), *loop.depth_strides, loop.depth]
-    longs += _share(0, vectors, variant.lanes, team, variant.gpu) + _share(
-        body, length - body, 1, team, variant.gpu
-    )
+    longs += [vectors, _ceil(vectors, team), length, _ceil(length - body, team), body]
     longs += ints + (0,) * (MAX_PARAMETERS - len(ints))
     floats = [*map(f32, loop.step.floats), 0, 0, 0, 0][:MAX_PARAMETERS]
     words = [word for extent in (team, *reversed(loop.shape[:-1])) for word in _divisor(extent)]
-    words += [*[0] * (3 * (MAX_AXES - axes)), axes, items, 0]
+    words += [*[0] * (3 * (MAX_AXES - axes)), max(axes - 1, 1), items, 0]
     packed = struct.pack(f"{len(longs)}q{len(floats)}f{len(words)}I", *longs, *floats, *words)
     return Plan(packed, _ceil(items, local_size) * local_size, local_size)

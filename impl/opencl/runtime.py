@@ -17,6 +17,7 @@ from opconform.reference.dtypes import Array
 
 from ..device import Buffer
 from ..errors import BuildError, Unavailable, Unsupported
+from ..host import fenced_bytes
 from ..sources import cache_folder
 from . import pocl
 
@@ -105,11 +106,18 @@ class Runtime:
             raise Unavailable("a one-line kernel gives wrong results; update the driver")
         self.events_tell_time = seconds > 1e-8  # some drivers report 1 ns for everything
 
-    def allocate(self, image: Array | int, origin: int = 0) -> DeviceBuffer:
+    def allocate(self, image: Array | int, origin: int = 0, fenced: bool = False) -> DeviceBuffer:
         """From bytes, or uninitialised from a size."""
         length = image if isinstance(image, int) else image.size
         if length > self._largest:
             raise Unsupported(f"a buffer of {length} bytes is past the device's limit of {self._largest}")
+        if fenced and length > origin:
+            memory = fenced_bytes(length)
+            memory[:] = image
+            whole = cl.Buffer(
+                self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory
+            )
+            return DeviceBuffer(self._queue, whole, length, origin)
         whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(length, origin + 1))
         if length and not isinstance(image, int):
             cl.enqueue_copy(self._queue, whole, image)

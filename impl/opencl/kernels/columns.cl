@@ -2,16 +2,10 @@
 {% import "common.cl" as c with context %}
 {% import "reducer.cl" as r with context %}
 {% macro extra(n) -%}
-{% if not r.extra -%}
-0
-{%- elif n -%}
-(p.stride[0][2] ? load2_{{ n }}(x2 + x * 4) : load2_(x2))
-{%- else -%}
-load2_(x2 + x * p.stride[0][2])
-{%- endif %}
+{{ "(p.stride[0][2] ? load2_%d(x2 + x * %d) : load2_(x2))" % (n, 4 * n) if n else "load2_(x2 + x * p.stride[0][2])" }}
 {%- endmacro %}
 {% macro term(n, level, value) -%}
-term{{ n }}(x1 + ({{ level }}) * p.depth_stride[1] + x * {{ operands[1].size }}, {{ value }}, (uint)({{ level }}), {{ r.ints() }})
+{{ r.term(n, "x1 + %s * p.depth_stride[1] + x%s" % (level, c.times((n or 1) * operands[1].size)), value, "(uint)" ~ level) }}
 {%- endmacro %}
 {{ c.plan() }}
 {% for n in ("", lanes) %}
@@ -24,35 +18,38 @@ term{{ n }}(x1 + ({{ level }}) * p.depth_stride[1] + x * {{ operands[1].size }},
     if (get_global_id(0) >= p.items) return;
 {{ c.locate() }}
 {% for share, n in (("body", lanes), ("tail", "")) %}
-{% set result = "x0 + x * %d" % operands[0].size %}
+{% set result = "x0 + x" ~ c.times((n or 1) * operands[0].size) %}
     {
 {{ c.span(share) }}
 {% if n and slots > 1 %}
-{% set each_slot = "for (long x = first, slot = 0; x < last; x += step, slot++)" %}
         {{ r.total }}{{ n }} totals[{{ slots }}];
-        {{ each_slot }} totals[slot] = {{ r.identity }};
+        {{ c.walk() }} totals[x - first] = {{ r.identity }};
         long level = 0;
         for (; level + 3 < p.depth; level += 4)
-            {{ each_slot }} {
-                _Pragma("unroll") for (int k = 0; k < 4; k++)
-                    totals[slot] = combine{{ n }}(totals[slot], {{ term(n, "level + k", extra(n)) }});
+            {{ c.walk() }} {
+                {{ r.total }}{{ n }} total = totals[x - first];
+{% for k in range(4) %}
+                total = combine{{ n }}(total, {{ term(n, "(level + %d)" % k if k else "level", extra(n)) }});
+{% endfor %}
+                totals[x - first] = total;
             }
         for (; level < p.depth; level++)
-            {{ each_slot }} totals[slot] = combine{{ n }}(totals[slot], {{ term(n, "level", extra(n)) }});
-        {{ each_slot }} {{ r.finish(n, result, "totals[slot]") }}
+            {{ c.walk() }} totals[x - first] = combine{{ n }}(totals[x - first], {{ term(n, "level", extra(n)) }});
+        {{ c.walk() }} {{ r.finish(n, result, "totals[x - first]") }}
 {% else %}
-        for (long x = first; x < last; x += step) {
-            const {{ r.extra or "int" }}{{ n }} extra = {{ extra(n) }};
-            {{ r.total }}{{ n }} total = {{ r.identity }};
-{% if gpu %}
-            for (int level = 0; level < (int)p.depth; level += {{ batch }}) {
-                {{ r.total }}{{ n }} terms[{{ batch }}];
-                {{ c.each_of(batch) }} terms[k] = {{ term(n, "min(level + k, (int)p.depth - 1)", "extra") }};
-                {{ c.each_of(batch) }} if (level + k < (int)p.depth) total = combine{{ n }}(total, terms[k]);
-            }
-{% else %}
-            for (long level = 0; level < p.depth; level++) total = combine{{ n }}(total, {{ term(n, "level", "extra") }});
+        {{ c.walk() }} {
+{% if r.extra %}
+            const {{ r.extra }}{{ n }} extra = {{ extra(n) }};
 {% endif %}
+            {{ r.total }}{{ n }} total = {{ r.identity }};
+            for (int level = 0, depth = p.depth; level < depth; level += {{ batch }}) {
+{% for k in range(batch) %}
+                const {{ r.total }}{{ n }} t{{ k }} = {{ term(n, "min(level + %d, depth - 1)" % k if k else "level", "extra") }};
+{% endfor %}
+{% for k in range(batch) %}
+                {{ "if (level + %d < depth) " % k if k }}total = combine{{ n }}(total, t{{ k }});
+{% endfor %}
+            }
             {{ r.finish(n, result, "total") }}
         }
 {% endif %}

@@ -1,7 +1,7 @@
 {# What every kernel shares. Functions that exist at two widths end in their lane count, or in nothing for scalars. #}
 {% macro plan() %}
-// A work-item's part of begin .. end: in steps from begin + member * jump; on a CPU, up to its neighbour.
-typedef struct { long begin, end, jump, step; } Share;
+// The body counts vectors and the tail elements. A CPU's work-item takes a run of them, a GPU's every team-th.
+typedef struct { long end, run; } Share;
 typedef struct { uint extent, magic, shift; } Axis;
 
 // Axis 0 is the columns, and its extent is the team of work-items that share a row.
@@ -11,10 +11,11 @@ typedef struct {
     long depth_stride[{{ operands|length }}];
     long depth;
     Share body, tail;
+    long tail_begin;
     long ints[4];
     float floats[4];
     Axis axis[{{ max_axes }}];
-    uint axes, items, unused;
+    uint outermost, items, unused;
 } Plan;
 
 // Divides by multiplying, and returns the remainder.
@@ -41,37 +42,51 @@ kernel void {{ primitive }}(
 {% for i in range(operand_count) %}
     x{{ i }} += p.offset[{{ i }}];
 {% endfor %}
+{% if gpu %}
     #pragma unroll
     for (uint a = 1; a < {{ max_axes }}; a++) {
-        if (a == p.axes) break;
-        const long index = peel(&rest, p.axis[a]);
+{% else %}
+    for (uint a = 1;; a++) {
+{% endif %}
+        const bool outermost = a == p.outermost;
+        const long index = outermost ? rest : peel(&rest, p.axis[a]);
 {% for i in range(operand_count) %}
         x{{ i }} += index * p.stride[a][{{ i }}];
 {% endfor %}
+        if (outermost) break;
     }
 {% endmacro %}
 
 {% macro span(share, index="long") %}
-{% set cast = "" if index == "long" else "(%s)" % index %}
-        const {{ index }} first = {{ cast }}p.{{ share }}.begin + member * {{ cast }}p.{{ share }}.jump, step = p.{{ share }}.step;
+{% set begin = "(%s)p.tail_begin + " % index if share == "tail" and primitive != "top_k" else "" %}
 {% if gpu %}
-        const {{ index }} last = p.{{ share }}.end;
+        const {{ index }} first = {{ begin }}member, last = p.{{ share }}.end, step = p.axis[0].extent;
 {% else %}
-        const {{ index }} last = min(first + p.{{ share }}.jump, p.{{ share }}.end);
+        const {{ index }} first = {{ begin }}member * p.{{ share }}.run, last = min(first + p.{{ share }}.run, p.{{ share }}.end);
 {% endif %}
 {% endmacro %}
 
-{# The k-th position of a batch. One past the end repeats the first, so that loads need no branch. #}
-{% macro batched() -%}
-{{ "(x + k * step < last ? x + k * step : x)" if gpu else "x" }}
+{# A work-item's loop over its span, `count` positions at a time. #}
+{% macro walk(count=1, index="long") -%}
+for ({{ index }} x = first; x < last; {{ "x++" if not gpu else "x += step" if count == 1 else "x += %d * step" % count }})
 {%- endmacro %}
 
-{% macro each_of(count) -%}
-_Pragma("unroll") for (int k = 0; k < {{ count }}; k++)
+{% macro position(k) -%}
+{{ "(x + %d * step)" % k if k else "x" }}
 {%- endmacro %}
 
-{% macro if_inside() -%}
-{{ "if (x + k * step < last)" if gpu else "" }}
+{# Past the end, the last position is read again, so that a batch of loads needs no branch. #}
+{% macro clamped(k) -%}
+{{ "min(x + %d * step, last - 1)" % k if k else "x" }}
+{%- endmacro %}
+
+{% macro if_inside(k) -%}
+{{ "if (x + %d * step < last) " % k if k else "" }}
+{%- endmacro %}
+
+{# So many elements or bytes to a position; nothing if it is one. #}
+{% macro times(factor) -%}
+{{ " * %d" % factor if factor > 1 }}
 {%- endmacro %}
 
 {% macro loader(i, n) %}
@@ -150,10 +165,6 @@ long{{ n }} key{{ n }}({{ operands[1].register }}{{ n }} value, uint{{ n }} posi
             shared[get_local_id(0)] = {{ combine }}(shared[get_local_id(0)], shared[get_local_id(0) + gap]);
     }
 {% endmacro %}
-
-{% macro lane_numbers(n) -%}
-{{ "(uint%d)(%s)" % (n, range(n)|join(", ")) if n else "0" }}
-{%- endmacro %}
 
 {# The addend and the activation of a float product. NaN passes both comparisons by. #}
 {% macro finish_product(addend) %}

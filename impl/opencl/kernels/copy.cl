@@ -9,53 +9,63 @@ typedef uint4 Vector;
 typedef struct { uchar bytes[{{ lanes * operands[0].size }}]; } Vector;
 {% endif %}
 
+{% if indexed %}
+Element pick(global const char *column, global const char *index, long rows, long pitch, Element fill, bool *missed) {
+    const int row = *(global const int *)index;
+    const bool present = row >= 0 && row < rows;
+    *missed |= !present;
+    return present ? *(global const Element *)(column + row * pitch) : fill;
+}
+
+{% endif %}
 {{ c.signature(outputs=(0, 3)) }} {
     if (get_global_id(0) >= p.items) return;
 {{ c.locate([operands|length, 3]|min) }}
-    global Element *output = (global Element *)x0;
 {% if indexed %}
-    bool missed = false;
+    bool missed;
 {% endif %}
     {
 {{ c.span("body") }}
+        global Vector *output = (global Vector *)x0;
 {% if indexed %}
         const int row = *(global const int *)x2;
         missed = row < 0 || row >= p.depth;
-        global const Element *source = (global const Element *)(x1 + row * p.depth_stride[1]);
+        global const Vector *source = (global const Vector *)(x1 + row * p.depth_stride[1]);
         if (missed)
-            for (long x = first; x < last; x += step)
+            {{ c.walk() }}
 {% if gpu %}
-                *(global Vector *)(output + x) = (uchar)p.ints[0] * 0x01010101u;  // only bytes have a fill but zero
+                output[x] = {{ "(uint)(uchar)p.ints[0] * 0x01010101" if operands[0].size == 1 else "0" }};  // only bytes have a zero point
 {% else %}
-                for (int lane = 0; lane < {{ lanes }}; lane++) output[x + lane] = p.ints[0];
+                for (int lane = 0; lane < {{ lanes }}; lane++) ((global Element *)(output + x))[lane] = p.ints[0];
 {% endif %}
         else
 {% else %}
-        global const Element *source = (global const Element *)x1;
+        global const Vector *source = (global const Vector *)x1;
 {% endif %}
-        for (long x = first; x < last; x += {{ batch }} * step) {
-            Vector values[{{ batch }}];
-            {{ c.each_of(batch) }} values[k] = *(global const Vector *)(source + {{ c.batched() }});
-            {{ c.each_of(batch) }} {{ c.if_inside() }} *(global Vector *)(output + x + k * step) = values[k];
+        {{ c.walk(batch) }} {
+{% for k in range(batch) %}
+            const Vector v{{ k }} = source[{{ c.clamped(k) }}];
+{% endfor %}
+{% for k in range(batch) %}
+            {{ c.if_inside(k) }}output[{{ c.position(k) }}] = v{{ k }};
+{% endfor %}
         }
     }
     {
 {{ c.span("tail") }}
-        for (long x = first; x < last; x += {{ tail_batch }} * step) {
-            Element values[{{ tail_batch }}];
-            {{ c.each_of(tail_batch) }} {
-                const long column = {{ c.batched() }};
+        global Element *output = (global Element *)x0;
+        {{ c.walk(tail_batch) }} {
+{% for k in range(tail_batch) %}
+{% set at = "x1 + %s * p.stride[0][1]" % c.clamped(k) %}
 {% if indexed %}
-                const int row = *(global const int *)(x2 + column * p.stride[0][2]);
-                const bool present = row >= 0 && row < p.depth;
-                missed |= !present;
-                values[k] = present ? *(global const Element *)(x1 + row * p.depth_stride[1] + column * p.stride[0][1])
-                                    : (Element)p.ints[0];
+            const Element v{{ k }} = pick({{ at }}, x2 + {{ c.clamped(k) }} * p.stride[0][2], p.depth, p.depth_stride[1], p.ints[0], &missed);
 {% else %}
-                values[k] = *(global const Element *)(x1 + column * p.stride[0][1]);
+            const Element v{{ k }} = *(global const Element *)({{ at }});
 {% endif %}
-            }
-            {{ c.each_of(tail_batch) }} {{ c.if_inside() }} output[x + k * step] = values[k];
+{% endfor %}
+{% for k in range(tail_batch) %}
+            {{ c.if_inside(k) }}output[{{ c.position(k) }}] = v{{ k }};
+{% endfor %}
         }
     }
 {% if indexed %}

@@ -14,12 +14,12 @@
 {% for share, n in (("body", lanes), ("tail", "")) %}
     {
 {{ c.span(share) }}
-        for (long x = first; x < last; x += step) {
-            float{{ n }} total = load2_{{ n }}(x2 + x * {{ operands[2].size }});
+        {{ c.walk() }} {
+            float{{ n }} total = load2_{{ n }}(x2 + x * {{ (n or 1) * operands[2].size }});
             for (long i = 0; i < row_taps[1]; i++)
                 for (long j = 0; j < column_taps[1]; j++)
-                    total += load1_{{ n }}(x1 + i * p.ints[0] + j * p.ints[1] + x * 4);
-            store{{ n }}(x0 + x * {{ operands[0].size }}, total);
+                    total += load1_{{ n }}(x1 + i * p.ints[0] + j * p.ints[1] + x * {{ (n or 1) * 4 }});
+            store{{ n }}(x0 + x * {{ (n or 1) * operands[0].size }}, total);
         }
     }
 {% endfor %}

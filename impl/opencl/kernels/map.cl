@@ -24,20 +24,24 @@
 {% for share, n, count in (("body", lanes, batch), ("tail", "", tail_batch)) %}
     {
 {{ c.span(share) }}
-        for (long x = first; x < last; x += {{ count }} * step) {
+        {{ c.walk(count) }} {
 {% for i in inputs %}
             {{ operands[i].register }}{{ n }} v{{ i }}[{{ count }}];
 {% if inputs|length > 1 %}
             if (p.stride[0][{{ i }}] == 0) {
-                {{ c.each_of(count) }} v{{ i }}[k] = load{{ i }}_(x{{ i }});
+                {% for k in range(count) %}v{{ i }}[{{ k }}] = {% endfor %}load{{ i }}_(x{{ i }});
             } else
 {% endif %}
             {
-                {{ c.each_of(count) }} v{{ i }}[k] = load{{ i }}_{{ n }}(x{{ i }} + {{ c.batched() }} * {{ operands[i].size }});
+{% for k in range(count) %}
+                v{{ i }}[{{ k }}] = load{{ i }}_{{ n }}(x{{ i }} + {{ c.clamped(k) }}{{ c.times((n or 1) * operands[i].size) }});
+{% endfor %}
             }
 {% endfor %}
-            {{ c.each_of(count) }} {{ c.if_inside() }}
-                store{{ n }}(x0 + (x + k * step) * {{ operands[0].size }}, formula{{ n }}({% for i in inputs %}v{{ i }}[k], {% endfor %}ints, floats));
+{% for k in range(count) %}
+            {{ c.if_inside(k) }}store{{ n }}(x0 + {{ c.position(k) }}{{ c.times((n or 1) * operands[0].size) }},
+                formula{{ n }}({% for i in inputs %}v{{ i }}[{{ k }}], {% endfor %}ints, floats));
+{% endfor %}
         }
     }
 {% endfor %}

@@ -16,8 +16,8 @@
 {% for share, n, sum in (("body", lanes, "wide"), ("tail", "", "total")) %}
     if (active) {
 {{ c.span(share, "int") }}
-        _Pragma("unroll 4") for (int x = first; x < last; x += step)
-            {{ sum }} += load1_{{ n }}(x1 + x * {{ size }}) * load1_{{ n }}(x2 + x * {{ size }});
+        _Pragma("unroll 4") {{ c.walk(1, "int") }}
+            {{ sum }} += load1_{{ n }}(x1 + x{{ c.times((n or 1) * size) }}) * load1_{{ n }}(x2 + x{{ c.times((n or 1) * size) }});
     }
 {% endfor %}
     total += {% for lane in range(lanes) %}wide.s{{ lane }}{{ " + " if not loop.last }}{% endfor %};

@@ -23,7 +23,7 @@
 {% endif %}
 }
 
-{{ total }}{{ n }} term{{ n }}(global const char *at, {{ extra or "int" }}{{ n }} extra, uint{{ n }} position, int2 ints) {
+{{ total }}{{ n }} term{{ n }}(global const char *at{{ ", %s%s extra" % (extra, n) if extra }}{{ ", uint%s position, int2 ints" % n if formula == "arg" }}) {
     const {{ source.register }}{{ n }} x = load1_{{ n }}(at);
 {% if formula == "absmax" %}
     return fabs(x);
@@ -59,8 +59,8 @@ void finish{{ n }}(global char *at, {{ total }}{{ n }} total, int zero_point, lo
 {% endif %}
 {% endmacro %}
 
-{% macro ints() -%}
-(int2)((int)p.ints[0], (int)p.ints[1])
+{% macro term(n, at, value, position) -%}
+term{{ n }}({{ at }}{{ ", " ~ value if extra }}{{ ", %s, (int2)((int)p.ints[0], (int)p.ints[1])" % position if formula == "arg" }})
 {%- endmacro %}
 
 {% macro finish(n, at, value) -%}

@@ -2,7 +2,8 @@
 {% import "common.cl" as c with context %}
 {% import "reducer.cl" as r with context %}
 {% macro term(n, x) -%}
-term{{ n }}(x1 + {{ x }} * {{ operands[1].size }}, extra, (uint){{ x }} + {{ c.lane_numbers(n) }}, {{ r.ints() }})
+{{ r.term(n, "x1 + " ~ x ~ c.times((n or 1) * operands[1].size), "extra",
+          "(uint)%s * %d + (uint%d)(%s)" % (x, n, n, range(n)|join(", ")) if n else "(uint)" ~ x) }}
 {%- endmacro %}
 {{ c.plan() }}
 {{ r.parts("", true) }}
@@ -16,25 +17,30 @@ term{{ n }}(x1 + {{ x }} * {{ operands[1].size }}, extra, (uint){{ x }} + {{ c.l
 {{ c.locate() }}
     {{ r.total }} total = {{ r.identity }};
     if (active) {
-        const {{ r.extra or "int" }} extra = {{ "load2_(x2)" if r.extra else "0" }};
+{% if r.extra %}
+        const {{ r.extra }} extra = load2_(x2);
+{% endif %}
         {{ r.total }}{{ lanes }} wide = {{ r.identity }};
 {% for share, n, sum, count in (("body", lanes, "wide", batch), ("tail", "", "total", tail_batch)) %}
         {
 {{ c.span(share, "int") }}
-            int x = first;
 {% if gpu %}
-            for (; x < last; x += {{ count }} * step) {
-                {{ r.total }}{{ n }} terms[{{ count }}];
-                {{ c.each_of(count) }} terms[k] = {{ term(n, c.batched()) }};
-                {{ c.each_of(count) }} {{ c.if_inside() }} {{ sum }} = combine{{ n }}({{ sum }}, terms[k]);
+            {{ c.walk(count, "int") }} {
+{% for k in range(count) %}
+                const {{ r.total }}{{ n }} t{{ k }} = {{ term(n, c.clamped(k)) }};
+{% endfor %}
+{% for k in range(count) %}
+                {{ c.if_inside(k) }}{{ sum }} = combine{{ n }}({{ sum }}, t{{ k }});
+{% endfor %}
             }
 {% else %}
-            for (; x + 3 * step < last; x += 4 * step) {
-                {{ r.total }}{{ n }} terms[4];
-                {{ c.each_of(4) }} terms[k] = {{ term(n, "(x + k * step)") }};
-                {{ sum }} = combine{{ n }}({{ sum }}, combine{{ n }}(combine{{ n }}(terms[0], terms[1]), combine{{ n }}(terms[2], terms[3])));
-            }
-            for (; x < last; x += step) {{ sum }} = combine{{ n }}({{ sum }}, {{ term(n, "x") }});
+            int x = first;
+{% if n %}
+            for (; x + 3 < last; x += 4)
+                wide = combine{{ n }}(wide, combine{{ n }}(combine{{ n }}({{ term(n, "x") }}, {{ term(n, "(x + 1)") }}),
+                    combine{{ n }}({{ term(n, "(x + 2)") }}, {{ term(n, "(x + 3)") }})));
+{% endif %}
+            for (; x < last; x++) {{ sum }} = combine{{ n }}({{ sum }}, {{ term(n, "x") }});
 {% endif %}
         }
 {% endfor %}

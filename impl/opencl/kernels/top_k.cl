@@ -4,15 +4,16 @@
 {{ c.plan() }}
 {{ c.loader(1, "") }}
 {{ c.ordering("") }}
-long best_up_to(long limit, global const char *row, long first, long last, long step) {
+{% set span = "first, last, step" if gpu else "first, last" %}
+long best_up_to(long limit, global const char *row, long first, long last{{ ", long step" if gpu }}) {
     long best = LONG_MIN;
-    for (long x = first; x < last; x += {{ batch }} * step) {
-        {{ operands[1].register }} values[{{ batch }}];
-        {{ c.each_of(batch) }} values[k] = load1_(row + {{ c.batched() }} * {{ size }});
-        {{ c.each_of(batch) }} {
-            const long candidate = key(values[k], {{ c.batched() }}, 0);
-            best = candidate <= limit && candidate > best ? candidate : best;
-        }
+    {{ c.walk(batch) }} {
+{% for k in range(batch) %}
+        const long k{{ k }} = key(load1_(row + {{ c.clamped(k) }}{{ c.times(size) }}), {{ c.clamped(k) }}, 0);
+{% endfor %}
+{% for k in range(batch) %}
+        best = k{{ k }} <= limit ? max(best, k{{ k }}) : best;
+{% endfor %}
     }
     return best;
 }
@@ -22,7 +23,7 @@ long best_up_to(long limit, global const char *row, long first, long last, long 
     const bool active = get_global_id(0) < p.items;
 {{ c.locate() }}
 {{ c.span("tail") }}
-    long best = active ? best_up_to(LONG_MAX, x1, first, last, step) : LONG_MIN;
+    long best = active ? best_up_to(LONG_MAX, x1, {{ span }}) : LONG_MIN;
     for (long rank = 0; rank < p.ints[0]; rank++) {
 {{ c.team_reduction("best", "max") }}
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -30,7 +31,7 @@ long best_up_to(long limit, global const char *row, long first, long last, long 
             const long position = ~best & 0x7FFFFFFF;
             ((global int *)x2)[rank] = position;
             ((global {{ operands[1].bits }} *)x0)[rank] = ((global const {{ operands[1].bits }} *)x1)[position];
-            best = best_up_to(best - 1, x1, first, last, step);
+            best = best_up_to(best - 1, x1, {{ span }});
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }

@@ -6,11 +6,11 @@ from typing import Any, Literal
 from opconform.impl.registry import Settings, core_count
 from opconform.reference.errors import BadInput
 
-from .. import memory
-from ..campaign import Campaign
-from ..discovery import Found, Scout, with_installed
-from ..selection import Selection
-from ..worker import WorkerSpec
+from . import memory
+from .campaign import Campaign
+from .discovery import Found, Scout, with_installed
+from .selection import Selection
+from .worker import WorkerSpec
 
 
 class Request:
