@@ -1,4 +1,4 @@
-"""Prints docs/operators.md from the operators' declarations: python docs/operator_page.py > docs/operators.md"""
+"""Prints docs/operators.md from the declarations: python docs/operator_page.py > docs/operators.md"""
 
 import inspect
 import json

@@ -17,7 +17,7 @@ from .view import View
 def _gather_rows(p: Program, output: View, table: View, indices: View, axis: int, fill: int | None) -> None:
     """With no `fill`, an index outside the table rejects the launch."""
     rows = table.shape[axis]
-    status = p.status(f"an index is outside 0 .. {rows - 1}") if fill is None else indices
+    status = [p.status(f"an index is outside 0 .. {rows - 1}")] if fill is None else []
     if not output.size and fill is None:
         # There is nothing to copy, but the indices must still be looked at.
         output, axis = p.temporary("u8", indices.shape), 0
@@ -25,8 +25,8 @@ def _gather_rows(p: Program, output: View, table: View, indices: View, axis: int
     shape = output.shape
     table = table.to_end(axis).insert(axis, *indices.shape)
     indices = indices.insert(indices.rank, *shape[axis + indices.rank :]).broadcast(shape)
-    status = status.broadcast(shape) if fill is None else indices
-    p.add("gather", "", output.raw(), table.raw(), indices, status, ints=(fill or 0, fill is None))
+    views = output.raw(), table.raw(), indices, *(word.broadcast(shape) for word in status)
+    p.add("gather", "reject" if status else "fill", *views, ints=[fill or 0])
 
 
 def embedding_lookup(p: Program) -> None:

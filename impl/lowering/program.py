@@ -19,7 +19,7 @@ class Step(NamedTuple):
     The other views have that shape too. Some have one more axis at the end, the *depth*:
 
         copy      output, source
-        gather    output, table (depth: its rows), indices, status; ints: fill, whether to reject
+        gather    output, table (depth: its rows), indices; to "reject", the status; to "fill", ints[0]
         search    position, keys (depth), lookups, hits
         map       output, operands of `formula`
         rows      output, input (depth, contiguous), extra operand of `formula`; a reduction

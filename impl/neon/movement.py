@@ -86,7 +86,7 @@ def gather(t: Tile) -> None:
     rows_ahead = _rows_ahead(t)
     whole_rows = t.column_strides[2].equals(0) & t.column_strides[1].equals(t.sizes[0])
     with either(whole_rows) as (by_row, by_element):
-        with by_row, t.each_row() as (output, table, indices, _):
+        with by_row, t.each_row() as (output, table, indices, *_):
             ahead = at_most(t.rows - t.row - 1, rows_ahead)
             next_index = load(indices + ahead * t.row_strides[2], "s32").to("s64")
             upcoming = table + ahead * t.row_strides[1] + next_index * pitch
@@ -98,14 +98,15 @@ def gather(t: Tile) -> None:
                     _fill_row(t, output, fill)
                 with present:
                     _copy_row(t, output, table + index * pitch, upcoming)
-        with by_element, t.each_row() as (output, table, indices, _), loop(0, t.columns) as x:
+        with by_element, t.each_row() as (output, table, indices, *_), loop(0, t.columns) as x:
             index, outside = index_at(indices + x * t.column_strides[2])
             value = Variable(fill)
             with when(outside.equals(0)):
                 value.set(load(table + index * pitch + x * t.column_strides[1], dtype))
             store(output + x * t.sizes[0], value.get())
-    with when(missed.get() & t.ints[1].differs(0)):
-        store(t.addresses[3], constant(1, "u32"))
+    if t.formula == "reject":
+        with when(missed.get()):
+            store(t.addresses[3], constant(1, "u32"))
 
 
 def search(t: Tile) -> None:

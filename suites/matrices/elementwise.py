@@ -13,7 +13,7 @@ from ..catalogue import CATALOGUE, Suite
 from ..data import Sampler, makes_data
 from ..matrix import Shape, invalid, matrix
 from ..patterns import edge_values
-from .sizes import LANDMARKS, LARGE, UNEVEN, boundaries, every_layout, named, tails
+from .sizes import LANDMARKS, LARGE, SHARED_ROWS, UNEVEN, boundaries, every_layout, named, tails
 
 SCALE = "multiply_scale_factor"
 BROADCASTS: list[list[Shape]] = [
@@ -125,7 +125,7 @@ def _standard(op: str, dtypes: list[str], wide: bool) -> Iterator[Case]:
     yield from matrix(op, dtypes if wide else dtypes[:1], _alike(op, [(n,) for n in boundaries(wide)]))
     yield from matrix(op, dtypes, _alike(op, LANDMARKS))
     yield from matrix(op, dtypes, _alike(op, [(7, 67)]), layouts=layouts, data=["bits", "wide", "tiny"])
-    shapes = _alike(op, [(), (0,), (9, 1), (2, 3, 1, 2, 3, 5), (32769, 2)])
+    shapes = _alike(op, [(), (0,), (9, 1), (2, 3, 1, 2, 3, 5), (32769, 2), SHARED_ROWS])
     yield from matrix(op, dtypes, shapes + BROADCASTS * (len(names) - 1), layouts=layouts)
     yield invalid(op, "u16", **dict.fromkeys(names, ("u16", (3,))))  # type: ignore[arg-type]
     if len(names) == 2:

@@ -15,6 +15,7 @@ from .sizes import (
     ELEMENT_SIZES,
     LANDMARKS,
     LARGE,
+    SHARED_ROWS,
     TAIL_LENGTHS,
     UNEVEN,
     boundaries,
@@ -189,6 +190,8 @@ def _hot_standard(wide: bool) -> Iterator[Case]:
     for dtype in ELEMENT_SIZES:
         yield from _hot([dtype], [(23,)], list(tails(dtype if wide else "f32", wide)), [-1], ("aligned",))
         yield from _hot([dtype], [(n,) for n in tails(dtype if wide else "f32", wide)], [3], [0])
+        yield from _hot([dtype], [SHARED_ROWS], [3], [0], UNEVEN)
+        yield from _hot([dtype], [(40,)], [131], [-1], UNEVEN)
     yield from _hot(list(ANY), [(3, 35)], [5], [0, 1, -1], every_layout(wide))
     yield from _hot(["f32"], [(), (0,), (2, 1, 3, 2, 2)], [0, 1, 4], [0, -1], UNEVEN)
     yield from _hot(["u8"], [(13,)], boundaries(wide), [-1])

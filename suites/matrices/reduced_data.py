@@ -124,7 +124,10 @@ def _images(sampler: Sampler) -> dict[str, Array]:
     draws, (batch, _, _, channels) = sampler.draws, sampler.problem["input"].shape
     made = {name: sampler.generic(name, "random") for name in ("gamma", "beta")}
     if sampler.pattern == "offset":
-        return made | {"input": sampler.fill("input", lambda n: draws.uniform(n, 999.9, 1000.1))}
+        spread = 0.1 if sampler.problem["input"].dtype == "f32" else 1  # f16 is 0.5 apart there
+        return made | {
+            "input": sampler.fill("input", lambda n: draws.uniform(n, 1000 - spread, 1000 + spread))
+        }
     values = sampler.generic("input")
     if sampler.pattern == "random":
         values *= draws.uniform(batch * channels, 0.01, 4).astype(values.dtype).reshape(batch, 1, 1, channels)

@@ -8,7 +8,7 @@ from opconform.reference.operators import find
 from ..case import Case
 from ..catalogue import CATALOGUE, Suite
 from ..matrix import Shape, invalid, matrix
-from .sizes import LANDMARKS, LARGE, UNEVEN, boundaries, every_layout, named, tail_layouts, tails
+from .sizes import LANDMARKS, LARGE, SHARED_ROWS, UNEVEN, boundaries, every_layout, named, tail_layouts, tails
 
 NORM, QUANTIZE = "instance_norm", "quantize_symmetric"
 
@@ -71,6 +71,7 @@ def _norm_standard(wide: bool) -> Iterator[Case]:
         layouts=layouts,
         data=["offset"],
     )
+    yield from matrix(NORM, ["f16"], _images((1, 8, 8, 35), (3, 7, 7, 1)), layouts=layouts, data=["offset"])
     epsilons = [{}, {"epsilon": 0.5}, {"epsilon": 1e-12}]
     yield from matrix(
         NORM, FLOAT, _images((2, 5, 3, 35)), epsilons, layouts, ["random", "specials", "wide", "high"]
@@ -112,6 +113,7 @@ def _quantize_standard(wide: bool) -> Iterator[Case]:
     yield from matrix(QUANTIZE, FLOAT, [(9, 67), (9, 1)], layouts=layouts, data=patterns)
     yield from matrix(QUANTIZE, ["f16"], [(9, 67)], data=["tiny"])
     yield from matrix(QUANTIZE, FLOAT, [(0, 3), (257, 3), (65537, 2), (128, 768)], layouts=layouts)
+    yield from matrix(QUANTIZE, FLOAT, [SHARED_ROWS, (131, 1)], layouts=layouts)
     yield invalid(QUANTIZE, "empty-rows", input=("f32", (3, 0)))
     yield invalid(QUANTIZE, "rank-3", input=("f32", (3, 2, 2)))
 

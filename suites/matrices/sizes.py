@@ -21,6 +21,7 @@ BOUNDARIES = (*_SHORT, 2047, 2048, 2049, 4095, 4096, 4097, 8191, 8192, 8193, 163
 TAIL_LENGTHS = range(17, 33)  # each remainder after a whole vector of 16
 LANDMARKS = ((2, 768), (2, 1100), (300, 1))  # rows and columns
 INDEX_LIMITS = (32767, 32769, 65535, 65537)  # past what 15 and 16 bits can count
+SHARED_ROWS = (3, 8211)  # several rows, each so long that several workers share it, with a tail
 LARGE = (16384, 4096)  # for benchmarks: far larger than any cache
 HUGE = 2**31 + 77  # elements: past what 31 bits can count
 STREAMED = 2_100_001  # f32 elements: enough for kernels to write past the cache

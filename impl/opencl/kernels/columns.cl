@@ -47,7 +47,7 @@
                 const {{ r.total }}{{ n }} t{{ k }} = {{ term(n, "min(level + %d, depth - 1)" % k if k else "level", "extra") }};
 {% endfor %}
 {% for k in range(batch) %}
-                {{ "if (level + %d < depth) " % k if k }}total = combine{{ n }}(total, t{{ k }});
+                {{ "if (level + %d < depth) " % k if k and not r.idempotent }}total = combine{{ n }}(total, t{{ k }});
 {% endfor %}
             }
             {{ r.finish(n, result, "total") }}

@@ -75,9 +75,9 @@ for ({{ index }} x = first; x < last; {{ "x++" if not gpu else "x += step" if co
 {{ "(x + %d * step)" % k if k else "x" }}
 {%- endmacro %}
 
-{# Past the end, the last position is read again, so that a batch of loads needs no branch. #}
+{# Past the end, the first position is read again, so that a batch of loads needs no branch. #}
 {% macro clamped(k) -%}
-{{ "min(x + %d * step, last - 1)" % k if k else "x" }}
+{{ "(x + %d * step < last ? x + %d * step : x)" % (k, k) if k else "x" }}
 {%- endmacro %}
 
 {% macro if_inside(k) -%}

@@ -9,33 +9,25 @@ typedef uint4 Vector;
 typedef struct { uchar bytes[{{ lanes * operands[0].size }}]; } Vector;
 {% endif %}
 
-{% if indexed %}
-Element pick(global const char *column, global const char *index, long rows, long pitch, Element fill, bool *missed) {
-    const int row = *(global const int *)index;
-    const bool present = row >= 0 && row < rows;
-    *missed |= !present;
-    return present ? *(global const Element *)(column + row * pitch) : fill;
-}
-
-{% endif %}
 {{ c.signature(outputs=(0, 3)) }} {
     if (get_global_id(0) >= p.items) return;
 {{ c.locate([operands|length, 3]|min) }}
-{% if indexed %}
-    bool missed;
+{% if formula == "reject" %}
+    bool missed = false;
 {% endif %}
     {
 {{ c.span("body") }}
         global Vector *output = (global Vector *)x0;
 {% if indexed %}
         const int row = *(global const int *)x2;
-        missed = row < 0 || row >= p.depth;
         global const Vector *source = (global const Vector *)(x1 + row * p.depth_stride[1]);
-        if (missed)
-            {{ c.walk() }}
-{% if gpu %}
-                output[x] = {{ "(uint)(uchar)p.ints[0] * 0x01010101" if operands[0].size == 1 else "0" }};  // only bytes have a zero point
+        if (row < 0 || row >= p.depth)
+{% if formula == "reject" %}
+            missed = true;
+{% elif gpu %}
+            {{ c.walk() }} output[x] = {{ "(uint)(uchar)p.ints[0] * 0x01010101" if operands[0].size == 1 else "0" }};  // only bytes have a zero point
 {% else %}
+            {{ c.walk() }}
                 for (int lane = 0; lane < {{ lanes }}; lane++) ((global Element *)(output + x))[lane] = p.ints[0];
 {% endif %}
         else
@@ -58,7 +50,12 @@ Element pick(global const char *column, global const char *index, long rows, lon
 {% for k in range(tail_batch) %}
 {% set at = "x1 + %s * p.stride[0][1]" % c.clamped(k) %}
 {% if indexed %}
-            const Element v{{ k }} = pick({{ at }}, x2 + {{ c.clamped(k) }} * p.stride[0][2], p.depth, p.depth_stride[1], p.ints[0], &missed);
+            const int row{{ k }} = *(global const int *)(x2 + {{ c.clamped(k) }} * p.stride[0][2]);
+            Element v{{ k }} = p.ints[0];
+            if (row{{ k }} >= 0 && row{{ k }} < p.depth) v{{ k }} = *(global const Element *)({{ at }} + row{{ k }} * p.depth_stride[1]);
+{% if formula == "reject" %}
+            else missed = true;
+{% endif %}
 {% else %}
             const Element v{{ k }} = *(global const Element *)({{ at }});
 {% endif %}
@@ -68,7 +65,7 @@ Element pick(global const char *column, global const char *index, long rows, lon
 {% endfor %}
         }
     }
-{% if indexed %}
-    if (missed && p.ints[1]) atomic_or((global uint *)x3, 1);
+{% if formula == "reject" %}
+    if (missed) atomic_or((global uint *)x3, 1);
 {% endif %}
 }

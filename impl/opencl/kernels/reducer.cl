@@ -6,6 +6,8 @@
 {% set total = "uint" if accumulator == "int" and target.dtype == "s32" and formula in ("sum", "prod") else accumulator %}
 {% set least = {"float": "-INFINITY", "int": "INT_MIN", "long": "LONG_MIN"}[accumulator] %}
 {% set greatest = {"float": "INFINITY", "int": "INT_MAX", "long": "LONG_MAX"}[accumulator] %}
+{# Taking an element twice changes none of these. #}
+{% set idempotent = formula in ("min", "max", "absmax", "arg") %}
 {% set identity = {"prod": "1", "min": greatest, "max": least, "arg": least}.get(formula, "0") %}
 
 {% macro parts(n, finishes) %}

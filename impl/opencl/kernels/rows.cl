@@ -30,7 +30,7 @@
                 const {{ r.total }}{{ n }} t{{ k }} = {{ term(n, c.clamped(k)) }};
 {% endfor %}
 {% for k in range(count) %}
-                {{ c.if_inside(k) }}{{ sum }} = combine{{ n }}({{ sum }}, t{{ k }});
+                {{ c.if_inside(k) if not r.idempotent }}{{ sum }} = combine{{ n }}({{ sum }}, t{{ k }});
 {% endfor %}
             }
 {% else %}
