@@ -47,7 +47,8 @@ def warmed_up(kernel: Kernel, sets: list[dict[str, Buffer]]) -> Iterator[Callabl
     runs = [kernel.bind(buffers).run for buffers in sets]
     for run in runs:
         run()
-    return cycle(runs)
+    # The buffers go along: a runtime may hold nothing but their addresses.
+    return (run for run, _ in cycle(zip(runs, sets, strict=True)))
 
 
 def burst(runs: Iterator[Callable[[], float]]) -> float:

@@ -66,9 +66,10 @@ kernel void {{ primitive }}(
 {% endif %}
 {% endmacro %}
 
-{# A work-item's loop over its span, `count` positions at a time. #}
+{# A work-item's loop over its span, `count` positions at a time. On a GPU it usually has one turn, and
+   unrolling it would only cost registers. #}
 {% macro walk(count=1, index="long") -%}
-for ({{ index }} x = first; x < last; {{ "x++" if not gpu else "x += step" if count == 1 else "x += %d * step" % count }})
+{{ '_Pragma("unroll 1") ' if gpu }}for ({{ index }} x = first; x < last; {{ "x++" if not gpu else "x += step" if count == 1 else "x += %d * step" % count }})
 {%- endmacro %}
 
 {% macro position(k) -%}

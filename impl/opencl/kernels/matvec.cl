@@ -16,7 +16,7 @@
 {% for share, n, sum in (("body", lanes, "wide"), ("tail", "", "total")) %}
     if (active) {
 {{ c.span(share, "int") }}
-        _Pragma("unroll 4") {{ c.walk(1, "int") }}
+        _Pragma("unroll 4") for (int x = first; x < last; x += {{ "step" if gpu else 1 }})
             {{ sum }} += load1_{{ n }}(x1 + x{{ c.times((n or 1) * size) }}) * load1_{{ n }}(x2 + x{{ c.times((n or 1) * size) }});
     }
 {% endfor %}
