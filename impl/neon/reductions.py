@@ -9,7 +9,7 @@ from ..lowering.reducing import accumulator
 from ..lowering.view import ITEMSIZE
 from .control import Variable, loop, sweep
 from .conversions import key_position, ordering_key, quantized, read, storage, stored
-from .memory import first_lanes, load, stack, store
+from .memory import AHEAD, first_lanes, load, prefetch, stack, store
 from .tile import LANES, RowReader, Tile
 from .vector import Value, at_least, at_most, constant, intrinsic, lane_numbers, where
 
@@ -64,6 +64,7 @@ def rows(t: Tile) -> None:
         totals = [Variable(reducer.identity) for _ in range(UNROLL)]
 
         def add(total: Variable, position: Value, count: Value | None) -> None:
+            prefetch(source + position * t.sizes[1] + AHEAD)
             x = read(source + position * t.sizes[1], t.dtypes[1], LANES, count)
             term = reducer.term(x, extra, lane_numbers(LANES) + position.to("s32"))
             if count is not None:
