@@ -39,9 +39,9 @@ FILL_BYTES = 8  # the longest period of what surrounds an input
 
 
 class _Recording(Runtime):
-    def allocate(self, image: Array | int, origin: int = 0) -> DeviceBuffer:
+    def allocate(self, image: Array | int, origin: int = 0, fenced: bool = False) -> DeviceBuffer:
         """Uninitialised memory could carry anything of this process into a file that is handed on."""
-        return super().allocate(np.zeros(image, "u1") if isinstance(image, int) else image, origin)
+        return super().allocate(np.zeros(image, "u1") if isinstance(image, int) else image, origin, fenced)
 
 
 class _WithoutCompiler(_Recording):

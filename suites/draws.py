@@ -21,10 +21,10 @@ class Draws:
 
     def integers(self, count: int, low: int, high: int) -> Array:
         """Both ends included."""
-        return (self.raw(count) % np.uint64(high - low + 1)).view("i8") + low
+        return np.asarray((self.raw(count) % np.uint64(high - low + 1)).view("i8") + low)
 
     def choice(self, count: int, options: Array) -> Array:
-        return np.asarray(options[self.integers(count, 0, len(options) - 1)])
+        return options[self.integers(count, 0, len(options) - 1)]
 
     def chance(self, count: int, probability: float) -> Array:
         return self.uniform(count) < probability
