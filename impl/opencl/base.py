@@ -29,7 +29,7 @@ class OpenCLBase(Device):
         self.runtime, self.options = Runtime(device), options
         self.is_gpu = bool(device.type & cl.device_type.GPU)
         self.compute_units: int = device.max_compute_units
-        self._simulated = device.platform.name == "Oclgrind"
+        self._simulated = self.runtime.is_oclgrind
         if self._simulated and os.environ.get("OCLGRIND_UNINITIALIZED") == "1":
             self.options = (
                 f"{options} -cl-opt-disable".strip()

@@ -83,6 +83,7 @@ class Runtime:
         if pocl.is_embedded(device.platform):
             pocl.prepare_embedded(device)
         self.device, self._largest = device, device.max_mem_alloc_size
+        self.is_oclgrind = device.platform.name == "Oclgrind"
         self._context = cl.Context([device])
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._programs: dict[tuple[str, str], cl.Program | BuildError] = {}
@@ -111,6 +112,10 @@ class Runtime:
         length = image if isinstance(image, int) else image.size
         if length > self._largest:
             raise Unsupported(f"a buffer of {length} bytes is past the device's limit of {self._largest}")
+        if isinstance(image, int) and self.is_oclgrind:
+            # It reports false uninitialised reads from a buffer that takes the place of a freed one,
+            # unless the host has written it. This poison is NaN, so a true one still shows.
+            image = np.full(image, 0xFF, "u1")
         if fenced and length > origin:
             memory = fenced_bytes(length)
             memory[:] = image
