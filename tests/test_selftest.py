@@ -3,9 +3,9 @@ import pytest
 
 from opconform.harness.check import Context
 from opconform.harness.selftest import judging, summary
+from opconform.harness.selftest.families import MOVEMENT
 from opconform.harness.selftest.kernels import KERNELS
 from opconform.harness.selftest.mutation import drawn, mutations
-from opconform.harness.selftest.operator_faults import MOVEMENT
 from opconform.harness.selftest.planting import Planted, correct, mapping
 from opconform.reference import Conventions
 from opconform.reference.dtypes import QUANTIZED, limits

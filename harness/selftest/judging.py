@@ -20,8 +20,9 @@ from opconform.suites.draws import Draws
 from ..check import Context, check_case
 from ..guards import Guarded
 from .common_faults import common_faults
+from .families import ROUNDED
 from .methods import PLAIN, RIGHT
-from .operator_faults import ROUNDED, operator_faults
+from .operator_faults import operator_faults
 from .planting import Planted, correct, typed_input
 from .subject import Subject, using
 
