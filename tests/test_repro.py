@@ -190,8 +190,9 @@ def run_clean(script):
         ("if (i == SPOT) y[i] = 9;", [4], "output, element 3: got 9.0"),
         ("if (i == SPOT) y[-1] = 0;", [4], "output: byte -4 of its buffer changed"),
         ("y[SPOT] = undeclared;", [], "undeclared"),
+        ("((volatile global const float *)x)[offset + i + 10 * SPOT + 2];", [], "killed by signal 11"),
     ],
-    ids=["values", "guard", "build"],
+    ids=["values", "guard", "build", "unused read past the end"],
 )
 def test_the_standalone_script_exits_1_only_while_the_fault_is_there(cli, pocl, statement, shape, words):
     opencl_kernel(cli, statement)
