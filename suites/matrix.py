@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
+from opconform.reference import Tensor
 from opconform.reference.operators import find
 
 from .case import Case, CaseTensor
@@ -14,6 +15,9 @@ Shape = tuple[int, ...]
 DEFAULT_QUANTIZATION = {"qasymm8": (0.05, 117), "qasymm8_signed": (0.03, -9)}
 LAYOUTS = ("dense", "offset", "padded", "aligned")
 ALIGNED_ELEMENTS = 16
+# A padded tensor ends on a multiple of this. OpenCL buffers are aligned to 128 bytes, so only then does a
+# protected page follow its last element at once.
+FLUSH_ELEMENTS = 128
 
 
 def typed(dtype: str, shape: Shape | None) -> CaseTensor:
@@ -25,14 +29,17 @@ def typed(dtype: str, shape: Shape | None) -> CaseTensor:
     return CaseTensor(name, shape, float(scale), int(zero_point))
 
 
-def _laid_out(tensor: CaseTensor, width: int, layout: str, place: int) -> CaseTensor:
+def _laid_out(tensor: CaseTensor, dense: Tensor, layout: str, place: int) -> CaseTensor:
     """Every tensor of a case gets another offset and padding, so that no kernel can mix them up unseen."""
+    if layout == "offset":
+        return structs.replace(tensor, offset=2 * place + 1)
     if layout == "aligned":  # rows keep the alignment of wide loads, yet have tails
-        padding = -width % ALIGNED_ELEMENTS + ALIGNED_ELEMENTS * place
+        padding = -dense.width % ALIGNED_ELEMENTS + ALIGNED_ELEMENTS * place
         return structs.replace(tensor, offset=ALIGNED_ELEMENTS * (place + 1), row_padding=padding)
-    return structs.replace(
-        tensor, offset=2 * place + 1, row_padding=3 * place + 2 if layout == "padded" else 0
-    )
+    padding = 3 * place + 2
+    length = structs.replace(dense, row_padding=padding).span // dense.itemsize
+    offset = FLUSH_ELEMENTS * (place + 1) - length % FLUSH_ELEMENTS
+    return structs.replace(tensor, offset=offset, row_padding=padding)
 
 
 def with_layout(case: Case, layout: str) -> Case:
@@ -40,7 +47,7 @@ def with_layout(case: Case, layout: str) -> Case:
         return case
     problem = case.resolve()[0]
     tensors = {
-        name: _laid_out((case.inputs | case.outputs).get(name, CaseTensor()), tensor.width, layout, place)
+        name: _laid_out((case.inputs | case.outputs).get(name, CaseTensor()), tensor, layout, place)
         for place, (name, tensor) in enumerate(problem.tensors.items())
     }
     inputs = {name: tensors.pop(name) for name in case.inputs}

@@ -17,6 +17,7 @@ from .sizes import (
     HUGE,
     LANDMARKS,
     LARGE,
+    RAGGED_ROWS,
     SHARED_ROWS,
     STREAMED,
     TAIL_LENGTHS,
@@ -90,8 +91,8 @@ def _standard(wide: bool) -> Iterator[Case]:
         yield from matrix("cast", pair, [(edges, 35)], layouts=every_layout(wide), data=["edges"])
         yield from matrix("cast", pair, [(n,) for n in (tails("u8") if wide else TAIL_LENGTHS)])
         yield from matrix("cast", pair, [(5, 131)], layouts=["aligned"], data=["random", "bits", "tiny"])
-        yield from matrix("cast", pair, [(7,), (3, 1031)], layouts=["offset"])
-        yield from matrix("cast", pair, [SHARED_ROWS], layouts=["padded"])
+        yield from matrix("cast", pair, [(3, 1031)], layouts=["offset"])
+        yield from matrix("cast", pair, [SHARED_ROWS, *RAGGED_ROWS], layouts=["padded"])
         if wide and STORAGE[source].itemsize <= 2:
             yield from matrix("cast", pair, [(256 ** STORAGE[source].itemsize,)], data=["sweep"])
     yield from matrix("cast", [pair for pair in PAIRS if "f32" in pair], LANDMARKS)
@@ -110,6 +111,7 @@ def _standard(wide: bool) -> Iterator[Case]:
     yield from matrix("cast", pairs, [(19, 35)], layouts=["aligned"], data=["random", "edges", "bits"])
     wraps = list(product(INTEGER, INTEGER))
     yield from matrix("cast", wraps, [SHARED_ROWS], [{"overflow": "wrap"}], UNEVEN, ["bits"])
+    yield from matrix("cast", wraps, RAGGED_ROWS, [{"overflow": "wrap"}], ["padded"], ["bits"])
     yield from matrix(
         "cast", wraps, [(41, 35)], [{"overflow": "wrap"}], every_layout(wide), ["edges", "bits"]
     )

@@ -15,7 +15,17 @@ from ..case import Case
 from ..catalogue import CATALOGUE, Suite
 from ..data import Sampler, makes_data
 from ..matrix import Shape, invalid, matrix
-from .sizes import LANDMARKS, UNEVEN, boundaries, cancelling, every_layout, named, tail_layouts, tails
+from .sizes import (
+    LANDMARKS,
+    RAGGED_ROWS,
+    UNEVEN,
+    boundaries,
+    cancelling,
+    every_layout,
+    named,
+    tail_layouts,
+    tails,
+)
 
 S8, FC, HYBRID, RNN, CONV = "matmul_s8", "fully_connected", "fully_connected_hybrid", "rnn", "transpose_conv"
 Size = tuple[int, int, int]  # M, N, K
@@ -109,6 +119,7 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
         layouts,
         patterns.get(op, ["random", "specials", "wide"]),
     )
+    yield from _products(op, dtypes, [(7, n, 5) for _, n in RAGGED_ROWS], activations[-1:], ["padded"])
     yield from _products(op, dtypes, [(2, 5, 8300)], activations, ["offset"], telling)
     empty = [(0, 3, 4), (3, 0, 4)] + [(3, 4, 0)] * (op in (S8, RNN))
     tall = [(32769, 2, 3)] + [(2, 32769, 3)] * (op != RNN)

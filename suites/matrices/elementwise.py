@@ -13,7 +13,18 @@ from ..catalogue import CATALOGUE, Suite
 from ..data import Sampler, makes_data
 from ..matrix import Shape, invalid, matrix
 from ..patterns import edge_values
-from .sizes import LANDMARKS, LARGE, SHARED_ROWS, UNEVEN, boundaries, every_layout, named, tails
+from .sizes import (
+    LANDMARKS,
+    LARGE,
+    RAGGED_COLUMNS,
+    RAGGED_ROWS,
+    SHARED_ROWS,
+    UNEVEN,
+    boundaries,
+    every_layout,
+    named,
+    tails,
+)
 
 SCALE = "multiply_scale_factor"
 BROADCASTS: list[list[Shape]] = [
@@ -75,6 +86,8 @@ def _scale_standard(wide: bool) -> Iterator[Case]:
     for dtype in FLOAT:
         layouts = every_layout(wide) if wide else ["dense", "aligned"]
         yield from matrix(SCALE, [dtype], _rows([(3, n) for n in tails(dtype, wide)]), some, layouts)
+    yield from matrix(SCALE, FLOAT, _rows([SHARED_ROWS, *RAGGED_ROWS]), some, ["padded"])
+    yield from matrix(SCALE, FLOAT, _rows(RAGGED_COLUMNS), some, ["dense", "offset"])
     long = [shape for n in boundaries(wide) for shape in [(2, n), (n, 3)]]
     yield from matrix(SCALE, FLOAT, _rows(long), some)
     odd = [(1,), (37,), (1, 1), (9, 1), (0, 4), (4, 0), (0,), (128, 1536), (37, 1001)]
@@ -124,6 +137,7 @@ def _standard(op: str, dtypes: list[str], wide: bool) -> Iterator[Case]:
         )
     yield from matrix(op, dtypes if wide else dtypes[:1], _alike(op, [(n,) for n in boundaries(wide)]))
     yield from matrix(op, dtypes, _alike(op, LANDMARKS))
+    yield from matrix(op, dtypes, _alike(op, RAGGED_ROWS), layouts=["padded"])
     yield from matrix(op, dtypes, _alike(op, [(7, 67)]), layouts=layouts, data=["bits", "wide", "tiny"])
     shapes = _alike(op, [(), (0,), (9, 1), (2, 3, 1, 2, 3, 5), (32769, 2), SHARED_ROWS])
     yield from matrix(op, dtypes, shapes + BROADCASTS * (len(names) - 1), layouts=layouts)
@@ -140,7 +154,8 @@ def _standard(op: str, dtypes: list[str], wide: bool) -> Iterator[Case]:
             ("qasymm8", "qasymm8_signed=0.004,3"),
         ]
         mixed += [("qasymm8_signed=0.5,10", "qasymm8_signed=0.0078125,-3", "qasymm8_signed=1,-7")]
-        yield from matrix(op, mixed, [[(9, 67)] * 2, *BROADCASTS[:7]], layouts=layouts)
+        yield from matrix(op, mixed, [[(9, 67)] * 2, *BROADCASTS[:10]], layouts=layouts)
+        yield from matrix(op, mixed, _alike(op, [SHARED_ROWS, *RAGGED_ROWS]), layouts=["padded"])
 
 
 def _bench(op: str, dtypes: list[str]) -> Iterator[Case]:

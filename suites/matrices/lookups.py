@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .sizes import (
     ELEMENT_SIZES,
     LANDMARKS,
     LARGE,
+    RAGGED_ROWS,
     SHARED_ROWS,
     TAIL_LENGTHS,
     UNEVEN,
@@ -34,6 +36,7 @@ BAD_INDICES = {
     "2-to-16": 2**16,
     "2-to-30": 2**30,
 }
+NEAR_MISSES = ("minus-1", "past-end")
 
 
 @makes_data(EMBEDDING, "gather")
@@ -111,6 +114,9 @@ def _rejected(op: str) -> Iterator[Case]:
         for width, indices in ((64, [1, index, 0]), (3, [*[2] * 40, index])):
             tensors = {"input": ("f32", (5, width)), name: ("s32", (len(indices),), indices)}
             yield invalid(op, f"{why}-width-{width}", None, **tensors)
+    for dtype, why, width in product(ELEMENT_SIZES, NEAR_MISSES, (3, 64)):
+        tensors = {"input": (dtype, (5, width)), name: ("s32", (2,), [0, BAD_INDICES[why]])}
+        yield invalid(op, f"{why}-last-{dtype}-width-{width}", None, **tensors)
     yield invalid(op, "empty-table", None, input=("f32", (0, 4)), **{name: ("s32", (1,), [0])})
     yield invalid(op, "empty-rows", None, input=("f32", (5, 0)), **{name: ("s32", (2,), [0, 5])})
     yield invalid(op, "float-indices", None, input=("f32", (5, 4)), **{name: ("f32", (2,))})
@@ -140,6 +146,8 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
         ((0, 3), 0),
     ]
     yield from matrix(op, ANY, [_table(op, *size) for size in sizes], layouts=layouts, data=["edges"])
+    shapes = [_table(op, (6, n), 9) for _, n in (SHARED_ROWS, *RAGGED_ROWS)]
+    yield from matrix(op, ELEMENT_SIZES, shapes, layouts=["padded"], data=["bits"])
     sizes = [((2000, 384), 128), ((9, 4099), 520)] if core else [((500, 64), 700)]
     yield from matrix(op, ["f32"], [_table(op, *size) for size in sizes])
     if wide:
@@ -154,6 +162,8 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
     elif op == HASHTABLE:
         shapes = [_table(op, (n,), 60) for n in range(36)] + [_table(op, (0, 35), 3)]
         yield from matrix(op, ["qasymm8_signed"], shapes, layouts=["offset"], data=["random", "edges"])
+        shapes = [_table(op, (3,), n) for _, n in (SHARED_ROWS, *RAGGED_ROWS)]
+        yield from matrix(op, ELEMENT_SIZES, shapes, layouts=["padded"], data=["bits"])
     else:
         shapes = [[(4, 5, 37), indices] for indices in [(), (7,), (2, 19), (2, 1, 3), (0, 2)]]
         yield from matrix(
@@ -162,10 +172,13 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
         shapes = [[(n,), (70,)] for n in (1, 257, 65537)]
         shapes.append([(3, 300), (9000,)])
         yield from matrix(op, ELEMENT_SIZES, shapes, [{"axis": -1}], data=["bits"])
-        yield invalid(op, "last-axis", {"axis": 1}, input=("f32", (9, 5)), indices=("s32", (3,), [0, 5, 1]))
-        yield invalid(
-            op, "last-axis-minus-1", {"axis": 1}, input=("f32", (9, 5)), indices=("s32", (3,), [0, 1, -1])
-        )
+        shapes = [[(rows, 3), (n,)] for rows, n in (SHARED_ROWS, *RAGGED_ROWS)]
+        yield from matrix(op, ELEMENT_SIZES, shapes, [{"axis": -1}], ["padded"], ["bits"])
+        # Each element has an index of its own, so each turn of an unrolled loop must check one.
+        for dtype, why, place in product(ELEMENT_SIZES, NEAR_MISSES, range(0, 64, 9)):
+            indices = ("s32", (64,), [BAD_INDICES[why] if i == place else 1 for i in range(64)])
+            name = f"last-axis-{why}-{dtype}-at-{place}"
+            yield invalid(op, name, {"axis": 1}, input=(dtype, (2, 5)), indices=indices)
         yield invalid(op, "axis", {"axis": 2}, input=("f32", (5, 3)), indices=("s32", (2,)))
 
 
@@ -191,6 +204,8 @@ def _hot_standard(wide: bool) -> Iterator[Case]:
         yield from _hot([dtype], [(23,)], list(tails(dtype if wide else "f32", wide)), [-1], ("aligned",))
         yield from _hot([dtype], [(n,) for n in tails(dtype if wide else "f32", wide)], [3], [0])
         yield from _hot([dtype], [SHARED_ROWS], [3], [0], UNEVEN)
+        yield from _hot([dtype], list(RAGGED_ROWS), [3], [0], ("padded",))
+        yield from _hot([dtype], [(40,)], [n for _, n in RAGGED_ROWS], [-1], ("padded",))
         yield from _hot([dtype], [(40,)], [131], [-1], UNEVEN)
     yield from _hot(list(ANY), [(3, 35)], [5], [0, 1, -1], every_layout(wide))
     yield from _hot(["f32"], [(), (0,), (2, 1, 3, 2, 2)], [0, 1, 4], [0, -1], UNEVEN)

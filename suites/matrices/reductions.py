@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 from opconform.reference.dtypes import FLOAT, QUANTIZED
@@ -15,6 +15,8 @@ from .reduced_data import REDUCTIONS
 from .sizes import (
     LANDMARKS,
     LARGE,
+    RAGGED_ROWS,
+    SHARED_ROWS,
     TAIL_LENGTHS,
     UNEVEN,
     boundaries,
@@ -72,7 +74,10 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
         for n in boundaries(wide) if thorough or dtype == "f32" else (768, 1100):
             yield from both_ways([_keen(op, dtype, n)], [n], 5, data=telling)
     yield from matrix(op, dtypes, [(3, rows, n) for rows, n in LANDMARKS], [_over(op, 0)], ["dense"])
-    yield from matrix(op, dtypes, [(3, 5, 19)], [_over(op, 1)], ["padded"])
+    yield from matrix(op, dtypes, [(3, 5, 19)], [_over(op, 1), _over(op, 2)], ["padded"])
+    yield from matrix(op, dtypes, [SHARED_ROWS], [_over(op, 0)], UNEVEN)
+    # With so many rows, each may be left to one worker.
+    yield from matrix(op, dtypes, [(67, n) for n in range(1, 18)], [_over(op, 1)], ["padded"], telling)
     yield from both_ways(dtypes, [2, 3, 100, 777, 20011], 21, layouts=UNEVEN, data=telling)
     yield from matrix(op, ["f32"], [(3, n) for n in boundaries(wide)], [_over(op, 0)])
     yield from matrix(op, ["f32"], [(n, 3) for n in (257, 65537)], [_over(op, 1)], layouts)
@@ -116,6 +121,11 @@ def _several_axes(op: str, dtypes: Iterable[str], thorough: bool, layouts: tuple
     )
     odd = [{"axes": axes} for axes in ([0, 2, 4], [5, 3, 1], [1, 1, -5], [-1, 0], [0, 1, 2, 3, 4, 5])]
     yield from matrix(op, dtypes, [(2, 3, 2, 2, 3, 5)], odd, UNEVEN, [_telling(op), "random"])
+    # Axes that lie apart may take a pass each, the longer first. The later pass has its own tails and splits.
+    apart = [(n + 1, 3, 3, n) for _, n in RAGGED_ROWS] + [(5, 3, 27, 6), (5, 1, 4116, 6), (9, 1, 3, 8)]
+    for dtype, shape in product(dtypes, apart):
+        keen = [_keen(op, dtype, shape[0] * shape[3])]
+        yield from matrix(op, keen, [shape], [_over(op, 0, 3)], UNEVEN, [_telling(op)])
     yield from matrix(op, dtypes, [(), (19,)], [{"axes": []}], ["offset"])
     layers: list[tuple[Shape, list[int]]] = [
         ((1, 7, 7, 1280), [1, 2]),

@@ -8,7 +8,19 @@ from opconform.reference.operators import find
 from ..case import Case
 from ..catalogue import CATALOGUE, Suite
 from ..matrix import Shape, invalid, matrix
-from .sizes import LANDMARKS, LARGE, SHARED_ROWS, UNEVEN, boundaries, every_layout, named, tail_layouts, tails
+from .sizes import (
+    LANDMARKS,
+    LARGE,
+    RAGGED_COLUMNS,
+    RAGGED_ROWS,
+    SHARED_ROWS,
+    UNEVEN,
+    boundaries,
+    every_layout,
+    named,
+    tail_layouts,
+    tails,
+)
 
 NORM, QUANTIZE = "instance_norm", "quantize_symmetric"
 
@@ -87,6 +99,9 @@ def _norm_standard(wide: bool) -> Iterator[Case]:
         (2, 130, 130, 1),
     )
     yield from matrix(NORM, FLOAT, odd, layouts=["dense", "padded"])
+    ragged = _images(*((2, rows, 3, n) for rows, n in (SHARED_ROWS, *RAGGED_ROWS)))
+    yield from matrix(NORM, FLOAT, ragged, layouts=["padded"])
+    yield from matrix(NORM, FLOAT, _images(*((67, 1, n, 1) for n in range(2, 18))), layouts=["offset"])
     yield invalid(NORM, "rank-3", input=("f32", (2, 2, 3)), gamma=("f32", (3,)), beta=("f32", (3,)))
     yield invalid(NORM, "gamma-count", input=("f32", (1, 2, 2, 3)), gamma=("f32", (2,)), beta=("f32", (3,)))
     yield invalid(NORM, "mixed-types", input=("f32", (1, 2, 2, 3)), gamma=("f16", (3,)), beta=("f32", (3,)))
@@ -114,6 +129,9 @@ def _quantize_standard(wide: bool) -> Iterator[Case]:
     yield from matrix(QUANTIZE, ["f16"], [(9, 67)], data=["tiny"])
     yield from matrix(QUANTIZE, FLOAT, [(0, 3), (257, 3), (65537, 2), (128, 768)], layouts=layouts)
     yield from matrix(QUANTIZE, FLOAT, [SHARED_ROWS, (131, 1)], layouts=layouts)
+    yield from matrix(QUANTIZE, FLOAT, RAGGED_ROWS, layouts=["padded"])
+    yield from matrix(QUANTIZE, FLOAT, RAGGED_COLUMNS, layouts=["dense", "offset"])
+    yield from matrix(QUANTIZE, FLOAT, [(67, n) for n in range(2, 18)], layouts=["padded"], data=["peaks"])
     yield invalid(QUANTIZE, "empty-rows", input=("f32", (3, 0)))
     yield invalid(QUANTIZE, "rank-3", input=("f32", (3, 2, 2)))
 

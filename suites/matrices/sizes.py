@@ -21,7 +21,12 @@ BOUNDARIES = (*_SHORT, 2047, 2048, 2049, 4095, 4096, 4097, 8191, 8192, 8193, 163
 TAIL_LENGTHS = range(17, 33)  # each remainder after a whole vector of 16
 LANDMARKS = ((2, 768), (2, 1100), (300, 1))  # rows and columns
 INDEX_LIMITS = (32767, 32769, 65535, 65537)  # past what 15 and 16 bits can count
-SHARED_ROWS = (3, 8211)  # several rows, each so long that several workers share it, with a tail
+# Rows so long that three workers share each, and can share neither its vectors nor its tail evenly.
+SHARED_ROWS = (2, 16412)
+# Unaligned rows take a scalar loop, which may be unrolled too: one that ends in each of eight turns of eight.
+RAGGED_ROWS = tuple((2, n) for n in (3, 13, 23, 25, 35, 45, 55, 57))
+# Rows of one element, which a kernel may walk as one long row.
+RAGGED_COLUMNS = tuple((n, 1) for _, n in (*RAGGED_ROWS, SHARED_ROWS))
 LARGE = (16384, 4096)  # for benchmarks: far larger than any cache
 HUGE = 2**31 + 77  # elements: past what 31 bits can count
 STREAMED = 2_100_001  # f32 elements: enough for kernels to write past the cache

@@ -16,6 +16,8 @@ from .sizes import (
     HUGE,
     LANDMARKS,
     LARGE,
+    RAGGED_ROWS,
+    SHARED_ROWS,
     STREAMED,
     TAIL_LENGTHS,
     UNEVEN,
@@ -72,6 +74,8 @@ def _slice_standard(wide: bool) -> Iterator[Case]:
             yield from _slices([dtype], (2, 2 * n - 1), [at[0:2, 0 : 2 * n : 2]])
     for rows, n in [*LANDMARKS, *((2, n) for n in TAIL_LENGTHS)]:
         yield from _slices(ANY, (rows + 1, n + 3), [at[1 : rows + 1, 2 : n + 2]])
+    for shape in (SHARED_ROWS, *RAGGED_ROWS):
+        yield from _slices(ELEMENT_SIZES, shape, [at[:]], ("padded",))
     ends = (None, 0, 2, 4, 5, -1, -4, -5, MAX, MIN) + (1, 3, -2, -6) * wide
     steps = (1, -1, 2, -3, 10**9, MIN) if wide else (1, -1, -3)
     yield from _slices(["s32"], (4,), [slice(*bounds) for bounds in product(ends, ends, steps)])
