@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -202,3 +203,14 @@ class Check:
 
 def check_case(context: Context, case: Case) -> Result:
     return Check(context, case).run()
+
+
+def is_uneventful(result: Result) -> bool:
+    return result.status in ("pass", "skip")
+
+
+def check_while_uneventful(context: Context, cases: Sequence[Case]) -> Iterator[Result]:
+    for case in cases:
+        yield (result := check_case(context, case))
+        if not is_uneventful(result):
+            return

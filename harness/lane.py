@@ -2,8 +2,8 @@
 
 import socket
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from opconform.impl.errors import Unavailable
 from opconform.reference.errors import BadInput
@@ -11,11 +11,12 @@ from opconform.reports.baseline import FAILURES, Baseline
 from opconform.reports.record import Note, Result
 from opconform.suites import Case
 
-from .check import blank_result, check_case
+from .check import blank_result, check_while_uneventful, is_uneventful
 from .worker import Worker, WorkerDied, WorkerSpec
 
 # Deaths of one operator on one device before it is stopped: in a row, and unexpected ones in all.
 PATIENCE = {"timeout": (3, 8), "crash": (20, 60)}
+HOST = socket.gethostname()
 
 
 class Health:
@@ -49,20 +50,25 @@ class Health:
         return ""
 
 
-def attempt(worker: Worker, case: Case, timeout: float) -> Result:
-    """Raises only if the worker cannot start."""
+def attempts(worker: Worker, cases: Sequence[Case], timeout: float) -> Iterator[Result]:
+    """Up to the first that goes wrong. Raises only if the worker cannot start."""
     worker.start()
-    try:
-        result = worker.call(timeout, check_case, case)
-    except WorkerDied as death:
-        result = blank_result(worker.spec.device, case, death.status, death.kind, death.message)
-    if result.status == "crash" or result.kind == "memory":
-        worker.stop()
-    result.host = HOST
-    return result
+    answers = worker.stream(timeout, check_while_uneventful, cases)
+    for case in cases:
+        try:
+            result = next(answers)
+        except WorkerDied as death:
+            result = blank_result(worker.spec.device, case, death.status, death.kind, death.message)
+        if result.status == "crash" or result.kind == "memory":
+            worker.stop()
+        result.host = HOST
+        yield result
+        if not is_uneventful(result):
+            return
 
 
-HOST = socket.gethostname()
+def attempt(worker: Worker, case: Case, timeout: float) -> Result:
+    return next(attempts(worker, [case], timeout))
 
 
 class Lane:
@@ -71,18 +77,21 @@ class Lane:
         self._device = spec.device
 
     def run(self, cases: Iterable[Case], starting: Callable[[Case], None]) -> Iterator[Result | Note]:
-        for case in cases:
+        todo = deque(cases)
+        while todo:
             yield from self._probe()
-            if self._health.lost:
-                yield blank_result(self._device, case, "error", "lost", f"not run: {self._health.lost}")
-            elif case.op in self._health.stopped:
-                yield blank_result(self._device, case, "skip", "stopped", self._health.stopped[case.op])
+            if lost := self._health.lost:
+                yield blank_result(self._device, todo.popleft(), "error", "lost", f"not run: {lost}")
+            elif reason := self._health.stopped.get(todo[0].op):
+                yield blank_result(self._device, todo.popleft(), "skip", "stopped", reason)
             else:
-                starting(case)
-                yield from self._attempts(case)
+                starting(todo[0])
+                for result in attempts(self._worker, list(todo), self._timeout):
+                    yield from self._follow_up(todo.popleft(), result)
+                    if todo:
+                        starting(todo[0])
 
-    def _attempts(self, case: Case) -> Iterator[Result | Note]:
-        result = attempt(self._worker, case, self._timeout)
+    def _follow_up(self, case: Case, result: Result) -> Iterator[Result | Note]:
         if result.kind == "build":
             yield Note(device=self._device, text=f"the compiler's log:\n{result.examples[0]}")
             result.examples = ()

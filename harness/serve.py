@@ -7,6 +7,7 @@ import resource
 import signal
 import sys
 import traceback
+from collections.abc import Generator
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -60,13 +61,13 @@ def main() -> None:
             else:
                 function, arguments, keywords = request
                 answer = function(context, *arguments, **keywords)
+            for each in answer if isinstance(answer, Generator) else [answer]:
+                connection.send((True, each))
         except (BadInput, Unavailable) as error:
             connection.send((False, error))
         except Exception as error:
             traceback.print_exc()
             connection.send((False, Unavailable(f"{type(error).__name__}: {error}")))
-        else:
-            connection.send((True, answer))
 
 
 if __name__ == "__main__":

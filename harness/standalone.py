@@ -106,7 +106,7 @@ def _launches(context: Context, device: OpenCLBase, specimen: Specimen) -> Itera
                 name: list(_ranges(trial.expected[name])) if trial.expected else []
                 for name in problem.outputs
             },
-            "fenced": device.in_host_memory and number > 0,
+            "fenced": device.runtime.in_host_memory and number > 0,
             "border": needs.border,
             "flags": flags,
             "must_reject": bool(trial.broken_rule),

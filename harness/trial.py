@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from opconform.impl.device import Device, Kernel, Needs
+from opconform.impl.device import Buffer, Device, Kernel, Needs
 from opconform.reference import Conventions, Expected, Problem, Rejected
 from opconform.reference.dtypes import Array, bits
 from opconform.reference.operator import Arrays, expect
@@ -48,7 +48,7 @@ class Trial:
         self.transfer_seconds = time.perf_counter() - start
 
     @property
-    def buffers(self) -> dict[str, object]:
+    def buffers(self) -> dict[str, Buffer]:
         return {name: tensor.buffer for name, tensor in self.tensors.items()}
 
     def run(self, kernel: Kernel) -> None:
@@ -79,7 +79,7 @@ class Trial:
 
     def _inspect(self) -> None:
         start = time.perf_counter()
-        images = {name: tensor.buffer.read() for name, tensor in self.tensors.items()}
+        images = dict(zip(self.tensors, self._device.read(list(self.buffers.values())), strict=True))
         self.transfer_seconds += time.perf_counter() - start
         for name, tensor in self.tensors.items():
             changed = tensor.changes(images[name]) if name in self.x else tensor.strays(images[name])

@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
@@ -19,9 +20,12 @@ from opconform.reports.text import printable
 from .check import Context
 from .memory import is_out_of_memory
 
+A = TypeVar("A")
 P = ParamSpec("P")
 T = TypeVar("T")
 START_TIMEOUT = 300.0  # a cold start compiles, perhaps on a slow board
+QUICKEST_ANSWER = 0.0005  # seconds
+MOST_GATHERED = 40
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,8 @@ class Worker:
             )
         self._connection = Connection(ours.detach())
         try:
-            self._exchange(self.spec, self._start_timeout)
+            self._send(self.spec)
+            self._receive(self._start_timeout)
         except BaseException:
             self.stop()
             raise
@@ -106,15 +111,33 @@ class Worker:
     ) -> T:
         """`function(context, ...)` in the worker. What it raises is raised here."""
         self.start()
-        answer: T = self._exchange((function, args, kwargs), timeout)
+        self._send((function, args, kwargs))
+        answer: T = self._receive(timeout)
         return answer
 
-    def _exchange(self, request: object, timeout: float) -> Any:
+    def stream(
+        self, timeout: float, function: Callable[[Context, Sequence[A]], Iterator[T]], items: Sequence[A]
+    ) -> Iterator[T]:
+        """As `call`, for a generator with one answer an item. Take all that it gives, and no more."""
+        self.start()
+        self._send((function, (items,), {}))
+        for done in range(len(items)):
+            if not self._connection.poll():
+                # Waking for every answer costs a quarter as much as a small case does, so let some gather.
+                time.sleep(min(done, len(items) - done - 1, MOST_GATHERED) * QUICKEST_ANSWER)
+            yield self._receive(timeout)
+
+    def _send(self, request: object) -> None:
         self._output_mark = os.fstat(self._output.fileno()).st_size
         try:
             if self._closed.is_set():
                 raise EOFError
             self._connection.send(request)
+        except (EOFError, OSError):
+            raise self._post_mortem() from None
+
+    def _receive(self, timeout: float) -> Any:
+        try:
             if not self._connection.poll(timeout):
                 self.stop()
                 raise WorkerDied("timeout", "timeout", f"no answer within {timeout:g} s")

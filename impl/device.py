@@ -1,7 +1,7 @@
 """What every device offers: raw buffers, and kernels that validate, configure and run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -108,6 +108,9 @@ class Device(ABC):
     @abstractmethod
     def allocate(self, image: Array, origin: int = 0, fenced: bool = False) -> Buffer:
         """A copy of the bytes in `image`, whose origin is aligned unless it is fenced."""
+
+    def read(self, buffers: Sequence[Buffer]) -> list[Array]:
+        return [buffer.read() for buffer in buffers]
 
     @abstractmethod
     def configure(self, problem: Problem) -> Kernel:

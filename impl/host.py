@@ -6,6 +6,7 @@ import mmap
 import platform
 import sys
 import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from .device import Buffer, Device
 _libc = ctypes.CDLL(None, use_errno=True)
 _NO_ACCESS = 0
 _HUGE_PAGE = 2 << 20
+# By usable size. For a small tensor, mapping and protecting pages takes longer than any kernel.
+_spare_mappings: dict[int, list[mmap.mmap]] = {pages * mmap.PAGESIZE: [] for pages in range(1, 17)}
 
 
 def aligned_bytes(size: int, origin: int = 0) -> Array:
@@ -27,16 +30,25 @@ def aligned_bytes(size: int, origin: int = 0) -> Array:
     return spare[start : start + size]
 
 
-def fenced_bytes(size: int) -> Array:
-    """Memory that ends where a protected page begins."""
-    usable = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+def _fenced_mapping(usable: int) -> mmap.mmap:
     mapping = mmap.mmap(-1, usable + mmap.PAGESIZE, mmap.MAP_PRIVATE)
-    if size > _HUGE_PAGE and sys.platform == "linux":
+    if usable > _HUGE_PAGE and sys.platform == "linux":
         with contextlib.suppress(OSError):  # a kernel may be built without them
             mapping.madvise(mmap.MADV_HUGEPAGE)
-    pages = np.frombuffer(mapping, "u1")
-    if _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + usable), mmap.PAGESIZE, _NO_ACCESS):
+    fence = np.frombuffer(mapping, "u1").ctypes.data + usable
+    if _libc.mprotect(ctypes.c_void_p(fence), mmap.PAGESIZE, _NO_ACCESS):
         raise MemoryError("cannot protect a page")
+    return mapping
+
+
+def fenced_bytes(size: int) -> Array:
+    """Uninitialised memory that ends where a protected page begins."""
+    usable = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    spare = _spare_mappings.get(usable)
+    mapping = spare.pop() if spare else _fenced_mapping(usable)
+    pages = np.frombuffer(mapping, "u1")
+    if spare is not None:
+        weakref.finalize(pages, spare.append, mapping)
     return pages[usable - size : usable]
 
 

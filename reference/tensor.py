@@ -53,11 +53,11 @@ class Tensor(Struct, frozen=True, omit_defaults=True):
     @property
     def strides(self) -> tuple[int, ...]:
         """In bytes."""
-        strides, step = [], self.itemsize
-        for extent in reversed((*self.shape[:-1], self.width + self.row_padding)[: self.rank]):
-            strides.append(step)
-            step *= extent
-        return tuple(reversed(strides))
+        strides: tuple[int, ...] = ()
+        step, padding = self.itemsize, self.row_padding
+        for extent in reversed(self.shape):
+            strides, step, padding = (step, *strides), step * (extent + padding), 0
+        return strides
 
     @property
     def span(self) -> int:

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -35,8 +37,7 @@ class OpenCLBase(Device):
                 f"{options} -cl-opt-disable".strip()
             )  # that checker crashes on optimised vector code
         # A CPU driver computes in the host's memory, so that can end at a protected page.
-        self.in_host_memory = bool(device.type & cl.device_type.CPU) and not self._simulated
-        self.fences = self._simulated or self.in_host_memory
+        self.fences = self._simulated or self.runtime.in_host_memory
         self.fence_alignment = 1 if self._simulated else device.mem_base_addr_align // 8
         self.guard_bytes = max(self.guard_bytes, device.mem_base_addr_align // 8)
         self.description = f"{device.name.strip()}, {device.platform.name}"
@@ -51,7 +52,10 @@ class OpenCLBase(Device):
         self._conventions = Conventions(flush_subnormals=not keeps_subnormals, division_ulps=2.5, sqrt_ulps=3)
 
     def allocate(self, image: Array, origin: int = 0, fenced: bool = False) -> DeviceBuffer:
-        return self.runtime.allocate(image, origin, fenced and self.in_host_memory)
+        return self.runtime.allocate(image, origin, fenced)
+
+    def read(self, buffers: Sequence[Any]) -> list[Array]:
+        return DeviceBuffer.read_all(buffers)
 
     def conventions(self, op: str) -> Conventions:
         return self._conventions

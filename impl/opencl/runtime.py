@@ -72,10 +72,20 @@ class DeviceBuffer(Buffer):
         self.memory = whole.get_sub_region(origin, whole.size - origin) if origin else whole
 
     def read(self) -> Array:
-        image = np.empty(self._length, "u1")
-        if self._length:
-            cl.enqueue_copy(self._queue, image, self._whole)
-        return image
+        return self.read_all([self])[0]
+
+    @staticmethod
+    def read_all(buffers: Sequence["DeviceBuffer"]) -> list[Array]:
+        """With one wait, which costs more than a small copy does."""
+        images = [np.empty(buffer._length, "u1") for buffer in buffers]
+        events = [
+            cl.enqueue_copy(buffer._queue, image, buffer._whole, is_blocking=False)
+            for buffer, image in zip(buffers, images, strict=True)
+            if image.size
+        ]
+        for event in reversed(events):
+            event.wait()
+        return images
 
 
 class Runtime:
@@ -84,6 +94,7 @@ class Runtime:
             pocl.prepare_embedded(device)
         self.device, self._largest = device, device.max_mem_alloc_size
         self.is_oclgrind = device.platform.name == "Oclgrind"
+        self.in_host_memory = bool(device.type & cl.device_type.CPU) and not self.is_oclgrind
         self._context = cl.Context([device])
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._programs: dict[tuple[str, str], cl.Program | BuildError] = {}
@@ -116,17 +127,21 @@ class Runtime:
             # It reports false uninitialised reads from a buffer that takes the place of a freed one,
             # unless the host has written it. This poison is NaN, so a true one still shows.
             image = np.full(image, 0xFF, "u1")
-        if fenced and length > origin:
+        if fenced and length > origin and self.in_host_memory:
             memory = fenced_bytes(length)
             memory[:] = image
-            whole = cl.Buffer(
-                self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory
-            )
-            return DeviceBuffer(self._queue, whole, length, origin)
+            return self._from_host(memory, origin, cl.mem_flags.USE_HOST_PTR)
+        if length > origin and self.in_host_memory and not isinstance(image, int):
+            # A write through the queue would have to wake the driver's threads.
+            return self._from_host(image, origin, cl.mem_flags.COPY_HOST_PTR)
         whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(length, origin + 1))
         if length and not isinstance(image, int):
             cl.enqueue_copy(self._queue, whole, image)
         return DeviceBuffer(self._queue, whole, length, origin)
+
+    def _from_host(self, image: Array, origin: int, how: int) -> DeviceBuffer:
+        whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | how, hostbuf=image)
+        return DeviceBuffer(self._queue, whole, image.size, origin)
 
     @contextmanager
     def _compiling(self, source: str) -> Iterator[int]:
