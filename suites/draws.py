@@ -32,7 +32,7 @@ class Draws:
         return self.raw(-(-count // 2)).view("u4")[:count]
 
     def uniform(self, count: int, low: float = 0.0, high: float = 1.0) -> Array:
-        return (self.raw(count) >> np.uint64(11)).view("i8") * ((high - low) * 2.0**-53) + low
+        return np.asarray((self.raw(count) >> np.uint64(11)).view("i8") * ((high - low) * 2.0**-53) + low)
 
     def integers(self, count: int, low: int, high: int) -> Array:
         """Both ends included."""
@@ -51,7 +51,7 @@ class Draws:
 
     def signs(self, count: int) -> Array:
         """Mostly positive, so that sums are far from zero."""
-        return 1 - 2 * self.chance(count, 0.25).view("i1")
+        return np.asarray(1 - 2 * self.chance(count, 0.25).view("i1"))
 
     def permutation(self, count: int) -> Array:
         return np.argsort(self.raw(count), kind="stable")

@@ -123,9 +123,9 @@ def _several_axes(op: str, dtypes: Iterable[str], thorough: bool, layouts: tuple
     yield from matrix(op, dtypes, [(2, 3, 2, 2, 3, 5)], odd, UNEVEN, [_telling(op), "random"])
     # Axes that lie apart may take a pass each, the longer first. The later pass has its own tails and splits.
     apart = [(n + 1, 3, 3, n) for _, n in RAGGED_ROWS] + [(5, 3, 27, 6), (5, 1, 4116, 6), (9, 1, 3, 8)]
-    for dtype, shape in product(dtypes, apart):
-        keen = [_keen(op, dtype, shape[0] * shape[3])]
-        yield from matrix(op, keen, [shape], [_over(op, 0, 3)], UNEVEN, [_telling(op)])
+    for dtype, extents in product(dtypes, apart):
+        keen = [_keen(op, dtype, extents[0] * extents[3])]
+        yield from matrix(op, keen, [extents], [_over(op, 0, 3)], UNEVEN, [_telling(op)])
     yield from matrix(op, dtypes, [(), (19,)], [{"axes": []}], ["offset"])
     layers: list[tuple[Shape, list[int]]] = [
         ((1, 7, 7, 1280), [1, 2]),
