@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from msgspec import structs
 
+from opconform.impl.device import Device
 from opconform.reference import Problem, Tensor
 from opconform.reference.dtypes import ANY, Array
 from opconform.reference.operators import find
@@ -43,9 +44,9 @@ def _misplaced(name: str, offsets: int, paddings: int) -> Body:
 
     def body(call: Call) -> None:
         tensor = call.p[name]
-        moved = structs.replace(
-            tensor, offset=tensor.offset * offsets, row_padding=tensor.row_padding * paddings
-        )
+        # numpy will not leave the buffer, so the tensor moves no further than the guard band is long.
+        offset = min(tensor.offset * offsets, tensor.offset + Device.guard_bytes // tensor.itemsize)
+        moved = structs.replace(tensor, offset=offset, row_padding=tensor.row_padding * paddings)
         if name in call.x:
             call.x[name] = moved.view(call.memory[name])
         else:
@@ -133,13 +134,15 @@ def _sizes(op: str) -> Iterator[Planted]:
 
 def _layouts(op: str, name: str) -> Iterator[Planted]:
     def shifted(p: Problem) -> bool:
-        # Only so far that a doubled offset stays within the guard band.
-        return name in p.tensors and 0 < p[name].offset < VECTOR
+        return name in p.tensors and p[name].offset > 0
+
+    def padded(p: Problem) -> bool:
+        return name in p.tensors and p[name].row_padding > 0
 
     yield Planted("offset", f"of {name} is added twice", _misplaced(name, 2, 1), shifted, layout=True)
     yield Planted("offset", f"of {name} is ignored", _misplaced(name, 0, 1), shifted, layout=True)
     if name not in WITHOUT_ROWS:
-        yield Planted("row padding", f"of {name} is ignored", _misplaced(name, 1, 0), shifted, layout=True)
+        yield Planted("row padding", f"of {name} is ignored", _misplaced(name, 1, 0), padded, layout=True)
 
 
 def common_faults(op: str) -> Iterator[Planted]:
