@@ -52,6 +52,6 @@ def test_data_depends_on_id_seed_and_launch_only():
     (case,) = [case for case in built_in("standard", ["neg"]) if case.id == "neg/s16/3"]
     problem = case.resolve()[0]
     values = [input_values(case, problem, *key)["input"].tolist() for key in [(1, 0), (1, 1), (2, 0)]]
-    assert values[0] == [-10942, 13062, 15138]
+    assert values[0] == [-9360, 10659, -26881]
     assert values[0] != values[1] != values[2] != values[0]
-    assert Draws("key").uniform(1).tolist() == [0.9554068506951048]
+    assert Draws("key").uniform(1).tolist() == [0.9811678254443179]

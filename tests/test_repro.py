@@ -31,6 +31,8 @@ class InProcess:
     def call(self, timeout, function, *arguments):
         return function(self._context, *arguments)
 
+    stream = call
+
     def start(self):
         pass
 

@@ -35,6 +35,8 @@ class OnnxRuntimePeer(Peer, HostDevice):
         self._options = onnxruntime.SessionOptions()
         self._options.intra_op_num_threads = threads
         self._options.log_severity_level = _ERRORS_ONLY
+        # By default, 8-bit products saturate in 16 bits on an x86-64 without VNNI.
+        self._options.add_session_config_entry("session.x64quantprecision", "1")
 
     def launch(self, problem: Problem, buffers: Mapping[str, Any]) -> Launch:
         return densely(problem, buffers, partial(self._start, problem))
