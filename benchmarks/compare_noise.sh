@@ -31,4 +31,4 @@ echo "30% slower:"
 TENTHS=13 bench -d mine -d cpu --out planted >/dev/null
 opconform compare same-10 planted | grep -E 'mine|PASSED|FAILED'
 echo "10% slower, in pairs:"
-bench | grep neg/layer
+for _ in $(seq 10); do COLUMNS=120 bench | grep neg/layer | tail -n 1; done

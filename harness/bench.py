@@ -70,6 +70,16 @@ class Bench:
             result.message, result.time_us, result.samples_us = f"while it was timed: {error}", None, ()
             return None
 
+    def _round(self, results: list[Result]) -> None:
+        """All on the core that the first was given: cores differ in speed, by design or by their load."""
+        core = None
+        for result in results:
+            if answer := self._try(result, sampling.sample, core):
+                seconds, ended_on = answer
+                core = ended_on if core is None else core
+                result.samples_us += (round(seconds * 1e6, 3),)
+                result.time_us = statistics.median(result.samples_us)
+
     def _sample(self, case: Case, results: list[Result]) -> None:
         for result in results:
             self._workers[result.device].start()  # here, as a worker ends with the thread that started it
@@ -77,10 +87,7 @@ class Bench:
             list(pool.map(lambda result: self._try(result, sampling.hold, case), results))
         deadline = time.monotonic() + self._seconds * len(results) / PASSES
         for number in range(1, ROUNDS[1] + 1):
-            for result in results[:: 1 if number % 2 else -1]:
-                if (seconds := self._try(result, sampling.sample)) is not None:
-                    result.samples_us += (round(seconds * 1e6, 3),)
-                    result.time_us = statistics.median(result.samples_us)
+            self._round(results[:: 1 if number % 2 else -1])
             fresh = [result.samples_us[-number:] for result in results if result.samples_us]
             if number >= ROUNDS[0] and (
                 time.monotonic() > deadline or all(median_error(s) < STABLE for s in fresh)

@@ -1,10 +1,13 @@
 """The worker's side of a benchmark: holds one case's buffers, and times launches on them."""
 
+import os
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import cycle
+
+import psutil
 
 from opconform.impl.device import Buffer, Kernel
 from opconform.reference import Problem
@@ -69,8 +72,13 @@ def hold(context: Context, case: Case | None) -> None:
         context.held["runs"] = warmed_up(context.device.configure(problem), sets)
 
 
-def sample(context: Context) -> float:
-    return burst(context.held["runs"])
+def sample(context: Context, core: int | None) -> tuple[float, int]:
+    """Starts on `core`, if one is given. Returns the seconds, and the core that it ended on."""
+    if core is not None:
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {core})
+        os.sched_setaffinity(0, allowed)  # or threads that the kernel starts would share that one core
+    return burst(context.held["runs"]), psutil.Process().cpu_num()
 
 
 def measure_ceilings(context: Context) -> dict[str, float]:

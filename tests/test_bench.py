@@ -1,12 +1,18 @@
 """Benchmarks and comparisons. Times come from made-up samples wherever a verdict depends on them."""
 
 import json
+import os
 import random
 from dataclasses import replace
+from functools import partial
+from itertools import repeat
 
+import psutil
 import pytest
 
 from opconform.harness import tuner
+from opconform.harness.bench import Bench
+from opconform.harness.check import Context
 from opconform.harness.worker import Worker, WorkerSpec
 from opconform.impl.opencl.tuning import Choice
 from opconform.impl.registry import Settings
@@ -49,6 +55,24 @@ def test_bench_times_only_what_passes(cli, pocl):
     assert "geometric mean" in done.stdout
     assert cli("compare", "out", "out", "--out", "compared").returncode == 0
     assert (cli.folder / "compared/report.html").exists()
+
+
+def test_a_round_starts_every_device_on_one_core_and_pins_none(monkeypatch):
+    asked, allowed = [], os.sched_getaffinity(0)
+    context = Context(None, 1, 0, {"runs": repeat(lambda: float(os.sched_getaffinity(0) == allowed))})
+    monkeypatch.setattr(os, "sched_setaffinity", partial(noting, asked, os.sched_setaffinity))
+    monkeypatch.setattr(psutil.Process, "cpu_num", lambda _: min(allowed))
+    bench = Bench([], timeout=1, seconds_per_case=1)
+    monkeypatch.setattr(bench, "_call", lambda name, timeout, function, core: function(context, core))
+    results = [Result(device=name, case="neg/a", status="pass") for name in "abc"]
+    bench._round(results)
+    assert asked == [{min(allowed)}, allowed] * 2
+    assert [result.time_us for result in results] == [1e6] * 3
+
+
+def noting(asked, set_affinity, pid, cores):
+    asked.append(cores)
+    set_affinity(pid, cores)
 
 
 def noisy(median, seed, count=30):
