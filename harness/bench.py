@@ -25,6 +25,12 @@ PASSES = 3
 ROUNDS = (5, 30)  # in a pass, at least and at most
 STABLE = 0.01  # the median's relative standard error
 CEILING_TIMEOUT = 300.0
+DISTURBED = 0.75  # of the best pass's rate
+
+
+def typical_rate(rates: Sequence[float]) -> float:
+    """A median, as the cases' times are; but not of passes in which, say, two threads had to share a core."""
+    return statistics.median(rate for rate in rates if rate >= DISTURBED * max(rates))
 
 
 class Bench:
@@ -49,13 +55,10 @@ class Bench:
                 self._rates[name].append(self._call(name, CEILING_TIMEOUT, sampling.measure_ceilings))
 
     def _ceilings(self) -> Iterator[Ceilings]:
-        """Medians over the passes, as the cases' times are."""
         for name, source in self._measured_by.items():
             if (passes := self._rates[source]) and passes[0]:
-                yield Ceilings(
-                    device=name,
-                    rates={key: statistics.median(rates[key] for rates in passes) for key in passes[0]},
-                )
+                rates = {key: typical_rate([each[key] for each in passes]) for key in passes[0]}
+                yield Ceilings(device=name, rates=rates)
 
     def _try(self, result: Result, function: Callable[..., Any], *arguments: Any) -> Any:
         """A kernel that breaks down while it is timed has not passed after all."""

@@ -24,6 +24,7 @@ COLD_BYTES = 256 << 20  # a large case takes turns among sets of buffers that ad
 BURST_SECONDS = 0.008
 BURST_LAUNCHES = 200
 PROBE_BURSTS = 3
+THREADED = 1.2  # busy cores
 
 
 def prepare(context: Context, case: Case) -> tuple[Problem, list[dict[str, Buffer]]]:
@@ -73,12 +74,15 @@ def hold(context: Context, case: Case | None) -> None:
 
 
 def sample(context: Context, core: int | None) -> tuple[float, int]:
-    """Starts on `core`, if one is given. Returns the seconds, and the core that it ended on."""
-    if core is not None:
+    """Returns the seconds, and the core that it ended on. A kernel of one thread starts on `core`."""
+    if core is not None and not context.held.get("threaded"):
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {core})
         os.sched_setaffinity(0, allowed)  # or threads that the kernel starts would share that one core
-    return burst(context.held["runs"]), psutil.Process().cpu_num()
+    wall, busy = time.perf_counter(), time.process_time()
+    seconds = burst(context.held["runs"])
+    context.held["threaded"] = time.process_time() - busy > THREADED * (time.perf_counter() - wall)
+    return seconds, psutil.Process().cpu_num()
 
 
 def measure_ceilings(context: Context) -> dict[str, float]:

@@ -10,8 +10,8 @@ from itertools import repeat
 import psutil
 import pytest
 
-from opconform.harness import tuner
-from opconform.harness.bench import Bench
+from opconform.harness import sampling, tuner
+from opconform.harness.bench import Bench, typical_rate
 from opconform.harness.check import Context
 from opconform.harness.worker import Worker, WorkerSpec
 from opconform.impl.opencl.tuning import Choice
@@ -62,6 +62,7 @@ def test_a_round_starts_every_device_on_one_core_and_pins_none(monkeypatch):
     context = Context(None, 1, 0, {"runs": repeat(lambda: float(os.sched_getaffinity(0) == allowed))})
     monkeypatch.setattr(os, "sched_setaffinity", partial(noting, asked, os.sched_setaffinity))
     monkeypatch.setattr(psutil.Process, "cpu_num", lambda _: min(allowed))
+    monkeypatch.setattr(sampling, "THREADED", float("inf"))  # other tests may have left threads spinning
     bench = Bench([], timeout=1, seconds_per_case=1)
     monkeypatch.setattr(bench, "_call", lambda name, timeout, function, core: function(context, core))
     results = [Result(device=name, case="neg/a", status="pass") for name in "abc"]
@@ -73,6 +74,10 @@ def test_a_round_starts_every_device_on_one_core_and_pins_none(monkeypatch):
 def noting(asked, set_affinity, pid, cores):
     asked.append(cores)
     set_affinity(pid, cores)
+
+
+def test_disturbed_passes_do_not_lower_a_ceiling():
+    assert (typical_rate([17, 18, 16]), typical_rate([9, 18, 0.2])) == (17, 18)
 
 
 def noisy(median, seed, count=30):
