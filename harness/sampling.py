@@ -1,13 +1,10 @@
 """The worker's side of a benchmark: holds one case's buffers, and times launches on them."""
 
-import os
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import cycle
-
-import psutil
 
 from opconform.impl.device import Buffer, Kernel
 from opconform.reference import Problem
@@ -17,6 +14,7 @@ from opconform.reports.speed import CACHED_BYTES
 from opconform.suites import Case
 from opconform.suites.data import input_values
 
+from . import placement
 from .check import Context
 from .guards import Guarded, honouring
 
@@ -58,7 +56,8 @@ def warmed_up(kernel: Kernel, sets: list[dict[str, Buffer]]) -> Iterator[Callabl
 def burst(runs: Iterator[Callable[[], float]]) -> float:
     """The median seconds of a few launches in a row."""
     # The first wakes the threads, which another device's turn has put to sleep. A long one hardly feels that.
-    if (first := next(runs)()) > 2 * BURST_SECONDS:
+    first = next(runs)()
+    if not placement.unstack() and first > 2 * BURST_SECONDS:
         return first
     deadline, seconds = time.perf_counter() + BURST_SECONDS, [next(runs)()]
     while time.perf_counter() < deadline and len(seconds) < BURST_LAUNCHES:
@@ -76,13 +75,11 @@ def hold(context: Context, case: Case | None) -> None:
 def sample(context: Context, core: int | None) -> tuple[float, int]:
     """Returns the seconds, and the core that it ended on. A kernel of one thread starts on `core`."""
     if core is not None and not context.held.get("threaded"):
-        allowed = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, {core})
-        os.sched_setaffinity(0, allowed)  # or threads that the kernel starts would share that one core
+        placement.move(core)
     wall, busy = time.perf_counter(), time.process_time()
     seconds = burst(context.held["runs"])
     context.held["threaded"] = time.process_time() - busy > THREADED * (time.perf_counter() - wall)
-    return seconds, psutil.Process().cpu_num()
+    return seconds, placement.current_core()
 
 
 def measure_ceilings(context: Context) -> dict[str, float]:

@@ -77,7 +77,10 @@ def verdict_across_runs(old: Sequence[float], new: Sequence[float], threshold: f
     if min(len(old), len(new)) < LEAST_SAMPLES or not min(*old, *new):
         return "cannot tell"
     (old_low, old_median, old_high), (low, median, high) = (statistics.quantiles(s, n=4) for s in (old, new))
-    return _verdict(low / old_high, median / old_median, high / old_low, threshold)
+    verdict = _verdict(low / old_high, median / old_median, high / old_low, threshold)
+    # Noise only adds time, and can last for most of a run. One sample as fast as the other run's shows that.
+    disturbed = (verdict == "slower" and min(new) <= old_high) or (verdict == "faster" and min(old) <= high)
+    return "cannot tell" if disturbed else verdict
 
 
 def verdict_in_pairs(other: Sequence[float], own: Sequence[float], threshold: float) -> str:

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import threading
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
@@ -10,7 +11,7 @@ from itertools import repeat
 import psutil
 import pytest
 
-from opconform.harness import sampling, tuner
+from opconform.harness import placement, sampling, tuner
 from opconform.harness.bench import Bench, typical_rate
 from opconform.harness.check import Context
 from opconform.harness.worker import Worker, WorkerSpec
@@ -76,6 +77,18 @@ def noting(asked, set_affinity, pid, cores):
     set_affinity(pid, cores)
 
 
+@pytest.mark.parametrize(
+    ("running", "moves"), [({7: 0, 8: 0}, [(1, 8)]), ({7: 1, 8: 0}, []), ({7: 0, 8: 1, 9: 1}, [])]
+)
+def test_threads_that_share_a_core_get_an_idle_one(monkeypatch, running, moves):
+    assert threading.get_native_id() in placement._running_threads()
+    made = []
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(placement, "_running_threads", lambda: running)
+    monkeypatch.setattr(placement, "move", lambda *move: made.append(move))
+    assert (placement.unstack(), made) == (bool(moves), moves)
+
+
 def test_disturbed_passes_do_not_lower_a_ceiling():
     assert (typical_rate([17, 18, 16]), typical_rate([9, 18, 0.2])) == (17, 18)
 
@@ -90,6 +103,12 @@ def noisy(median, seed, count=30):
 )
 def test_verdict_across_runs(factor, verdict):
     assert verdict_across_runs(noisy(100, 1), noisy(100 * factor, 2), 15) == verdict
+
+
+def test_a_run_that_was_disturbed_for_most_of_its_time_is_no_slowdown():
+    quiet, disturbed = noisy(100, 1), noisy(135, 2) + noisy(100, 3, count=5)
+    assert verdict_across_runs(quiet, disturbed, 15) == "cannot tell"
+    assert verdict_across_runs(disturbed, quiet, 15) == "cannot tell"
 
 
 def test_pairs_see_through_drift_that_separate_runs_cannot():
