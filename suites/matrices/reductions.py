@@ -122,7 +122,8 @@ def _several_axes(op: str, dtypes: Iterable[str], thorough: bool, layouts: tuple
     odd = [{"axes": axes} for axes in ([0, 2, 4], [5, 3, 1], [1, 1, -5], [-1, 0], [0, 1, 2, 3, 4, 5])]
     yield from matrix(op, dtypes, [(2, 3, 2, 2, 3, 5)], odd, UNEVEN, [_telling(op), "random"])
     # Axes that lie apart may take a pass each, the longer first. The later pass has its own tails and splits.
-    apart = [(n + 1, 3, 3, n) for _, n in RAGGED_ROWS] + [(5, 3, 27, 6), (5, 1, 4116, 6), (9, 1, 3, 8)]
+    apart = [(n + 1, 3, 3, n) for _, n in RAGGED_ROWS]
+    apart += [(5, 3, 27, 6), (32, 3, 23, 31), (5, 1, 4116, 6), (9, 1, 3, 8)]
     for dtype, extents in product(dtypes, apart):
         keen = [_keen(op, dtype, extents[0] * extents[3])]
         yield from matrix(op, keen, [extents], [_over(op, 0, 3)], UNEVEN, [_telling(op)])
