@@ -18,6 +18,8 @@ MARKED = re.compile(r"<!-- (?:test|file: (\S+)) -->\n```(\w*)\n(.*?)```", re.DOT
     "page", [page for page in PAGES if MARKED.search(page.read_text())], ids=lambda page: page.name
 )
 def test_marked_blocks_run(page, tmp_path):
+    if page.name == "models.md":
+        pytest.importorskip("onnx")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copytree(ROOT / "docs", tmp_path / "docs")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

@@ -16,12 +16,12 @@ from opconform.suites.catalogue import built_in
 
 FINDINGS = Path(__file__).parent.parent / "docs" / "findings"
 BUILT_IN = list(OPERATORS)
+MODULES = {"numpy": "numpy", "torch:cpu": "torch", "litert": "ai_edge_litert", "onnxruntime": "onnxruntime"}
 
 
-@pytest.fixture(scope="module", params=["numpy", "torch:cpu", "litert", "onnxruntime"])
+@pytest.fixture(scope="module", params=list(MODULES))
 def peer(request):
-    if request.param == "torch:cpu":
-        pytest.importorskip("torch")
+    pytest.importorskip(MODULES[request.param])
     return Context(open_device(request.param, threads=1), seed=1, max_memory=1 << 30)
 
 
