@@ -13,7 +13,6 @@ from .case import Case, CaseTensor
 
 Shape = tuple[int, ...]
 DEFAULT_QUANTIZATION = {"qasymm8": (0.05, 117), "qasymm8_signed": (0.03, -9)}
-LAYOUTS = ("dense", "offset", "padded", "aligned")
 ALIGNED_ELEMENTS = 16
 # A padded tensor ends on a multiple of this. OpenCL buffers are aligned to 128 bytes, so only then does a
 # protected page follow its last element at once.
