@@ -46,11 +46,11 @@ def prepare(context: Context, case: Case) -> tuple[Problem, list[dict[str, Buffe
 
 
 def warmed_up(kernel: Kernel, sets: list[dict[str, Buffer]]) -> Iterator[Callable[[], float]]:
-    runs = [kernel.bind(buffers).run for buffers in sets]
-    for run in runs:
-        run()
-    # The buffers go along: a runtime may hold nothing but their addresses.
-    return (run for run, _ in cycle(zip(runs, sets, strict=True)))
+    launches = [kernel.bind(buffers) for buffers in sets]
+    for launch in launches:
+        launch.run()
+    # The buffers and the whole launch go along: a runtime may hold nothing but the addresses of their memory.
+    return (launch.run for launch, _ in cycle(zip(launches, sets, strict=True)))
 
 
 def burst(runs: Iterator[Callable[[], float]]) -> float:

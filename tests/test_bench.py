@@ -4,10 +4,12 @@ import json
 import os
 import random
 import threading
+import weakref
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
 
+import numpy as np
 import psutil
 import pytest
 
@@ -15,6 +17,7 @@ from opconform.harness import placement, sampling, tuner
 from opconform.harness.bench import Bench, typical_rate
 from opconform.harness.check import Context
 from opconform.harness.worker import Worker, WorkerSpec
+from opconform.impl.device import Launch
 from opconform.impl.opencl.tuning import Choice
 from opconform.impl.registry import Settings
 from opconform.reports.comparison import compare_runs, verdict_across_runs, verdict_in_pairs
@@ -191,3 +194,13 @@ def test_tuning_stores_right_winners_refuses_wrong_ones_and_is_recorded(cli, poc
     assert json.loads(path.read_text())["format"] == 1
     cli("run", "-d", pocl, "--suite", "smoke", "--op", "logical_not", "--tuning", path, "--out", "out")
     assert {row["tuning"] for row in cli.rows()} == {"map-logical_not-bool-bool:group=4,width=4,batch=1"}
+
+
+def test_sampling_keeps_what_a_launch_owns():
+    class Staging:
+        def bind(self, buffers):
+            staged = np.zeros(1)
+            alive = weakref.ref(staged)
+            return Launch(run=lambda: float(alive() is not None), finish=staged.sum)
+
+    assert next(sampling.warmed_up(Staging(), [{}]))() == 1
