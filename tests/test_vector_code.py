@@ -24,6 +24,7 @@ ARITHMETIC = {
     "rows-sum--f32": ("addps", r"fadd\s+v\d+\.4s"),
     "columns-sum--f32": ("addps", r"fadd\s+v\d+\.4s"),
     "matmul---f32": (r"fmadd\d+ps|mulps", r"fmla\s+v\d+\.4s"),
+    "panels": (r"fmadd\d+ps|mulps", r"fmla\s+v\d+\.4s"),
     "matmul---s32": (r"pdpbusd|pmaddwd|pmull", r"sdot|smull|smlal"),
 }
 

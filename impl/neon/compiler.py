@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 
 from ..lowering.loop import MAX_OPERANDS
 from ..sources import cache_folder, source_hash
-from . import elementwise, movement, probes, products, reductions
+from . import elementwise, movement, panels, probes, products, reductions
 from .tile import Tile, Variant
 from .vector import BUILDER, Value
 
@@ -23,6 +23,7 @@ PRIMITIVES: dict[str, Callable[[Tile], None]] = {
     "columns": reductions.columns,
     "top_k": reductions.top_k,
     "matmul": products.matmul,
+    "panels": panels.matmul_by_panels,
     "fold": products.fold,
     "probe": probes.probe,
 }

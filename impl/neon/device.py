@@ -19,6 +19,7 @@ from ..lowering.program import Step
 from ..lowering.view import View
 from . import target
 from .compiler import SOURCE_HASH, compiled
+from .panels import DEEPEST_PANEL
 from .probes import OPERATIONS_PER_COLUMN
 from .scheduler import execute, frame
 from .tile import FRAME, Variant
@@ -27,6 +28,7 @@ BYTES_PER_THREAD = 64 * 1024  # less than this is done before another thread has
 STREAM_BYTES = 8 << 20  # an output so large would only push other data out of the cache
 STREAM_ROW_BYTES = 256  # shorter rows are mostly partial lines, which cannot be streamed
 SHORT_TILE = 8  # rows; fewer do not repay the call
+PANEL_EXTENT = 24  # rows and columns; fewer do not repay packing the weights
 PARALLELISM = 256  # columns that keep the vector units busy
 Compiled = tuple[Loop, bytes]
 
@@ -43,6 +45,8 @@ def link(steps: list[Compiled], buffers: dict[str, HostBuffer]) -> Callable[[], 
 
 def variant_for(loop: Loop) -> Variant:
     primitive, output = loop.step.primitive, loop.step.views[0]
+    if primitive == "matmul" and loop.dtypes[1] == "f32" and loop.depth <= DEEPEST_PANEL:
+        primitive = "panels" if min(loop.shape) >= PANEL_EXTENT else primitive
     option = "row" if primitive == "matmul" and loop.rows == 1 else ""
     if primitive in ("copy", "gather", "map"):
         large = output.size * output.itemsize >= STREAM_BYTES

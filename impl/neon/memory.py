@@ -47,10 +47,10 @@ def store(address: Value, value: Value, count: Value | None = None, stream: bool
         builder.store(value.ir, pointer, align=1)
 
 
-def prefetch(address: Value) -> None:
+def prefetch(address: Value, cache_level: int = 2) -> None:
     """Only a hint, so any address will do."""
-    read, second_level, data = _I32(0), _I32(2), _I32(1)
-    call("llvm.prefetch.p0", ir.VoidType(), _pointer(address, ir.IntType(8)), read, second_level, data)
+    read, locality, data = _I32(0), _I32(4 - cache_level), _I32(1)
+    call("llvm.prefetch.p0", ir.VoidType(), _pointer(address, ir.IntType(8)), read, locality, data)
 
 
 def stack(size: int) -> Value:

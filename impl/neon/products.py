@@ -5,13 +5,14 @@ from itertools import product
 
 from .control import Variable, loop, sweep, when
 from .conversions import read, stored
-from .memory import load, store
+from .memory import load, prefetch, store
 from .target import FEATURES, IS_X86, REGISTER_BYTES, REGISTERS
 from .tile import LANES, Tile
 from .vector import Value, at_least, at_most, call, clamp, constant, intrinsic
 
 SUM_LANES = REGISTER_BYTES // 4
 WEIGHT_BYTES = 256 * 1024  # reused by every row before moving on, so they should fit the second-level cache
+ROW_AHEAD = 512  # bytes by which each stream of a one-row product is prefetched
 # x86 multiplies unsigned by signed bytes, so the weights get 128 added and the sums are put right afterwards.
 BIASED = IS_X86 and ("avx512vnni" in FEATURES or ("avxvnni" in FEATURES and REGISTER_BYTES == 32))
 
@@ -64,6 +65,8 @@ def matmul(t: Tile) -> None:
 
         def add(position: Value, count: Value | None) -> None:
             def vector(start: Value) -> Value:
+                if t.option == "row":
+                    prefetch(start + position * t.sizes[1] + ROW_AHEAD, cache_level=1)
                 return read(start + position * t.sizes[1], t.dtypes[1], lanes, count)
 
             left, right = (

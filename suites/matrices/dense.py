@@ -94,6 +94,7 @@ def _dtypes(op: str) -> tuple[str, ...]:
 def _smoke(op: str) -> Iterator[Case]:
     attrs = [{} if op == S8 else {"activation": "relu6"}]
     yield from _products(op, _dtypes(op)[:1], [(5, 7, 70), (1, 9, 33)], attrs, ["padded"])
+    yield from _products(op, ["f32"] * (op == FC), [(25, 27, 5)], attrs, ["padded"])
 
 
 def _standard(op: str, wide: bool) -> Iterator[Case]:
@@ -120,6 +121,11 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
         patterns.get(op, ["random", "specials", "wide"]),
     )
     yield from _products(op, dtypes, [(7, n, 5) for _, n in RAGGED_ROWS], activations[-1:], ["padded"])
+    # Kernels change their method where a product is large in every direction, and that has its own tails.
+    blocked = [(33 + n, 65 + 17 * n % 64, 33 + n) for n in range(16)]
+    yield from _products(op, dtypes[:1], blocked, activations[-1:], ["padded"])
+    yield from _products(op, dtypes[:1], [(33, 33, 2048), (33, 33, 2049)], data=telling)
+    yield from _products(op, dtypes[:1], blocked[:1], activations, data=patterns.get(op, ["specials"]))
     yield from _products(op, dtypes, [(2, 5, 8300)], activations, ["offset"], telling)
     empty = [(0, 3, 4), (3, 0, 4)] + [(3, 4, 0)] * (op in (S8, RNN))
     tall = [(32769, 2, 3)] + [(2, 32769, 3)] * (op != RNN)
