@@ -127,6 +127,9 @@ def _several_axes(op: str, dtypes: Iterable[str], thorough: bool, layouts: tuple
     for dtype, extents in product(dtypes, apart):
         keen = [_keen(op, dtype, extents[0] * extents[3])]
         yield from matrix(op, keen, [extents], [_over(op, 0, 3)], UNEVEN, [_telling(op)])
+    for dtype, n in product(dtypes if _telling(op) == "exact" else [], range(2, 18)):  # wider partial results
+        keen = [_keen(op, dtype, n * (n + 1))]
+        yield from matrix(op, keen, [(n + 1, 67, n)], [_over(op, 0, 2)], data=["exact"])
     yield from matrix(op, dtypes, [(), (19,)], [{"axes": []}], ["offset"])
     layers: list[tuple[Shape, list[int]]] = [
         ((1, 7, 7, 1280), [1, 2]),
