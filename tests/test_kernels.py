@@ -95,6 +95,7 @@ def test_gpu_shaped_kernels_on_pocl(pocl):
     device = open_device(pocl)
     device.is_gpu = True
     ops = ["gather", "strided_slice", "div", "reduce_sum", "arg_max", "top_k", "transpose_conv"]
+    ops += ["hashtable_lookup"]
     assert failures(device, [case for case in built_in("smoke", ops) if "/u8/" not in case.id]) == []
 
 

@@ -11,6 +11,9 @@ from opconform.reference.dtypes import Array
 from .view import View
 
 STATUS = "#status"  # a word that a step sets to reject the input values
+LEAD = (
+    64  # bytes before the program's own tensors, so that a kernel which forgets an offset fails on those too
+)
 
 
 class Step(NamedTuple):
@@ -48,13 +51,13 @@ class Program:
         return View.of(name, self.problem[name])
 
     def temporary(self, dtype: str, shape: Sequence[int]) -> View:
-        view = View.dense(f"#scratch{len(self.scratch)}", dtype, shape)
-        self.scratch[view.buffer] = view.size * view.itemsize
+        view = View.dense(f"#scratch{len(self.scratch)}", dtype, shape)._replace(offset=LEAD)
+        self.scratch[view.buffer] = LEAD + view.size * view.itemsize
         return view
 
     def constant(self, dtype: str, values: Array) -> View:
-        view = View.dense(f"#constant{len(self.constants)}", dtype, values.shape)
-        self.constants[view.buffer] = np.ascontiguousarray(values).reshape(-1).view("u1")
+        view = View.dense(f"#constant{len(self.constants)}", dtype, values.shape)._replace(offset=LEAD)
+        self.constants[view.buffer] = np.frombuffer(b"\xff" * LEAD + values.tobytes(), "u1")
         return view
 
     def status(self, rejection: str) -> View:

@@ -99,7 +99,8 @@ def reduce(
                 pass_ints = (ints[0], cut.step)
             elif extra:
                 views.append(extra.insert(extra.rank, *part.shape[extra.rank :]))
-            primitive = "rows" if chunks.strides[-1] == chunks.itemsize else "columns"
+            # Only rows of one element could bring absmax to the columns, which is not worth a kernel.
+            primitive = "rows" if chunks.strides[-1] == chunks.itemsize or formula == "absmax" else "columns"
             p.add(primitive, formula, *views, ints=pass_ints, floats=[factor if last else 1.0])
             done += cut.number
         if last:

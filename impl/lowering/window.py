@@ -28,11 +28,12 @@ def restrict(program: Program, window: Sequence[slice]) -> None:
         program.add(last.primitive, last.formula, *map(crop, last.views), ints=last.ints, floats=last.floats)
         return
     # The output is put together from pieces, so it is made aside and the window is copied.
-    aside = program.temporary("u8", [program.problem["output"].span]).buffer
-    program.steps = [
-        step._replace(
-            views=tuple(v._replace(buffer=aside) if v.buffer == "output" else v for v in step.views)
-        )
-        for step in program.steps
-    ]
-    program.copy(crop(output), crop(output._replace(buffer=aside)))
+    aside = program.temporary("u8", [program.problem["output"].span])
+
+    def moved(view: View) -> View:
+        if view.buffer != "output":
+            return view
+        return view._replace(buffer=aside.buffer, offset=aside.offset + view.offset)
+
+    program.steps = [step._replace(views=tuple(map(moved, step.views))) for step in program.steps]
+    program.copy(crop(output), crop(moved(output)))

@@ -66,6 +66,8 @@ class OpenCLKernel(LoweredKernel[Call]):
 class OpenCLDevice(OpenCLBase):
     def __init__(self, name: str, options: str = "", tuning_file: str | None = None) -> None:
         super().__init__(name, options)
+        # Mesa's CPU device is a GPU in software, and its compiler crashes on the kernels for a CPU.
+        self.is_gpu |= self.runtime.device.platform.name == "rusticl"
         self.details["kernels"] = source_hash("opencl", "lowering")
         self.tuning_key = " | ".join(
             (self.description, self.details["driver"], options, self.details["kernels"])

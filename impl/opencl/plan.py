@@ -60,11 +60,9 @@ def _team(loop: Loop, variant: Variant, length: int, vectors: int, compute_units
         return min(variant.group, 1 << (_ceil(max(pieces, 1), share) - 1).bit_length())
     if not variant.gpu:
         return _ceil(length, COLUMN_SLOTS * variant.lanes if variant.primitive == "columns" else CPU_RUN)
-    team = (
-        pieces
-        if variant.primitive in ("columns", "fold")
-        else _ceil(pieces, variant.batch if vectors else variant.tail_batch)
-    )
+    team = pieces
+    if variant.one_turn:
+        team = max(_ceil(vectors, variant.batch), _ceil(length - vectors * variant.lanes, variant.tail_batch))
     return _ceil(team, WARP) * WARP if team > 8 * WARP else max(team, min(pieces, SECTOR_TEAM))
 
 

@@ -89,6 +89,17 @@ class Variant(NamedTuple):
         return min(4 * self.batch, 16) if self.gpu else 1
 
     @property
+    def one_turn(self) -> bool:
+        """Whether a row has so many work-items that none needs a loop."""
+        return self.gpu and self.primitive in ("map", *MOVEMENT)
+
+    @property
+    def rounds(self) -> bool:
+        """Whether a result can lie between two f16 values."""
+        exact_cast = self.formula == "cast" and self.dtypes[1] in ("bool", "u8", "s8", "f16")
+        return not exact_cast and self.formula not in ("neg", "min", "max")
+
+    @property
     def side(self) -> int:
         """A matrix product's work-group is four squares with this side."""
         return 1 << (math.isqrt(min(max(self.group // 4, 1), 64)).bit_length() - 1)
@@ -103,6 +114,8 @@ def render(variant: Variant) -> str:
         accumulator=_C_TYPES[accumulator(variant.formula, variant.dtypes[1])],
         tail_batch=variant.tail_batch,
         lanes=variant.lanes,
+        one_turn=variant.one_turn,
+        rounds=variant.rounds,
         side=variant.side,
         slots=1 if variant.gpu else COLUMN_SLOTS,
         max_axes=MAX_AXES,

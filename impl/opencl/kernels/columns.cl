@@ -1,8 +1,9 @@
 {# Each work-item reduces whole columns. With several slots it crosses them a few rows at a time, as caches like. #}
 {% import "common.cl" as c with context %}
 {% import "reducer.cl" as r with context %}
+{# Every column starts from the same position, but has a mean of its own. #}
 {% macro extra(n) -%}
-{{ "(p.stride[0][2] ? load2_%d(x2 + x * %d) : load2_(x2))" % (n, 4 * n) if n else "load2_(x2 + x * p.stride[0][2])" }}
+{{ "load2_(x2)" if formula == "arg" else "load2_%s(x2 + x * %d)" % (n, 4 * (n or 1)) }}
 {%- endmacro %}
 {% macro term(n, level, value) -%}
 {{ r.term(n, "x1 + %s * p.depth_stride[1] + x%s" % (level, c.times((n or 1) * operands[1].size)), value, "(uint)" ~ level) }}
@@ -42,7 +43,7 @@
             const {{ r.extra }}{{ n }} extra = {{ extra(n) }};
 {% endif %}
             {{ r.total }}{{ n }} total = {{ r.identity }};
-            _Pragma("unroll 1") for (int level = 0, depth = p.depth; level < depth; level += {{ batch }}) {
+            {{ '_Pragma("unroll 1") ' if formula == "arg" or not gpu }}for (int level = 0, depth = p.depth; level < depth; level += {{ batch }}) {
 {% for k in range(batch) %}
                 const {{ r.total }}{{ n }} t{{ k }} = {{ term(n, "min(level + %d, depth - 1)" % k if k else "level", "extra") }};
 {% endfor %}

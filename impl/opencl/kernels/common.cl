@@ -7,7 +7,7 @@ typedef struct { uint extent, magic, shift; } Axis;
 // Axis 0 is the columns, and its extent is the team of work-items that share a row.
 typedef struct {
     long offset[{{ operands|length }}];
-    long stride[{{ max_axes }}][{{ operands|length }}];
+    struct { long of[{{ operands|length }}]; } stride[{{ max_axes }}];  // rusticl 22.3 gets the size of an array of arrays wrong
     long depth_stride[{{ operands|length }}];
     long depth;
     Share body, tail;
@@ -51,7 +51,7 @@ kernel void {{ primitive }}(
         const bool outermost = a == p.outermost;
         const long index = outermost ? rest : peel(&rest, p.axis[a]);
 {% for i in range(operand_count) %}
-        x{{ i }} += index * p.stride[a][{{ i }}];
+        x{{ i }} += index * p.stride[a].of[{{ i }}];
 {% endfor %}
         if (outermost) break;
     }
@@ -60,16 +60,20 @@ kernel void {{ primitive }}(
 {% macro span(share, index="long") %}
 {% set begin = "(%s)p.tail_begin + " % index if share == "tail" and primitive != "top_k" else "" %}
 {% if gpu %}
-        const {{ index }} first = {{ begin }}member, last = p.{{ share }}.end, step = p.axis[0].extent;
+        const {{ index }} {{ "x" if one_turn else "first" }} = {{ begin }}member, last = p.{{ share }}.end, step = p.axis[0].extent;
 {% else %}
         const {{ index }} first = {{ begin }}member * p.{{ share }}.run, last = min(first + p.{{ share }}.run, p.{{ share }}.end);
 {% endif %}
 {% endmacro %}
 
 {# A work-item's loop over its span, `count` positions at a time. On a GPU it usually has one turn, and
-   unrolling it would only cost registers. #}
+   unrolling it would only cost registers; for some primitives the plan sees to it that there is no second. #}
 {% macro walk(count=1, index="long") -%}
+{% if one_turn -%}
+if (x < last)
+{%- else -%}
 {{ '_Pragma("unroll 1") ' if gpu }}for ({{ index }} x = first; x < last; {{ "x++" if not gpu else "x += step" if count == 1 else "x += %d * step" % count }})
+{%- endif %}
 {%- endmacro %}
 
 {% macro position(k) -%}
@@ -112,14 +116,14 @@ kernel void {{ primitive }}(
 
 {# Floats are rounded, and integers wrap. #}
 {% macro storer(n) %}
-{% set x = operands[0] %}
+{% set x, mode = operands[0], "_rte" if rounds else "" %}
 void store{{ n }}(global char *at, {{ x.register }}{{ n }} value) {
 {% if x.dtype == "f16" and n and gpu %}
     ushort{{ n }} bits;
-    vstore_half{{ n }}_rte(value, 0, (half *)&bits);
+    vstore_half{{ n }}{{ mode }}(value, 0, (half *)&bits);
     *(global ushort{{ n }} *)at = bits;
 {% elif x.dtype == "f16" %}
-    vstore_half{{ n }}_rte(value, 0, (global half *)at);
+    vstore_half{{ n }}{{ mode }}(value, 0, (global half *)at);
 {% elif n and not gpu %}
     vstore{{ n }}(convert_{{ x.stored }}{{ n }}(value), 0, (global {{ x.stored }} *)at);
 {% else %}

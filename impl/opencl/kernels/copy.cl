@@ -21,16 +21,19 @@ typedef struct { uchar bytes[{{ lanes * operands[0].size }}]; } Vector;
 {% if indexed %}
         const int row = *(global const int *)x2;
         global const Vector *source = (global const Vector *)(x1 + row * p.depth_stride[1]);
-        if (row < 0 || row >= p.depth)
+        if (row < 0 || row >= p.depth) {
 {% if formula == "reject" %}
             missed = true;
 {% elif gpu %}
-            {{ c.walk() }} output[x] = {{ "(uint)(uchar)p.ints[0] * 0x01010101" if operands[0].size == 1 else "0" }};  // only bytes have a zero point
+            const Vector blank = {{ "(uint)(uchar)p.ints[0] * 0x01010101" if operands[0].size == 1 else "0" }};  // only bytes have a zero point
+{% for k in range(batch) %}
+            if ({{ c.position(k) }} < last) output[{{ c.position(k) }}] = blank;
+{% endfor %}
 {% else %}
             {{ c.walk() }}
                 for (int lane = 0; lane < {{ lanes }}; lane++) ((global Element *)(output + x))[lane] = p.ints[0];
 {% endif %}
-        else
+        } else
 {% else %}
         global const Vector *source = (global const Vector *)x1;
 {% endif %}
@@ -48,9 +51,9 @@ typedef struct { uchar bytes[{{ lanes * operands[0].size }}]; } Vector;
         global Element *output = (global Element *)x0;
         {{ c.walk(tail_batch) }} {
 {% for k in range(tail_batch) %}
-{% set at = "x1 + %s * p.stride[0][1]" % c.clamped(k) %}
+{% set at = "x1 + %s * p.stride[0].of[1]" % c.clamped(k) %}
 {% if indexed %}
-            const int row{{ k }} = *(global const int *)(x2 + {{ c.clamped(k) }} * p.stride[0][2]);
+            const int row{{ k }} = *(global const int *)(x2 + {{ c.clamped(k) }} * p.stride[0].of[2]);
             Element v{{ k }} = p.ints[0];
             if (row{{ k }} >= 0 && row{{ k }} < p.depth) v{{ k }} = *(global const Element *)({{ at }} + row{{ k }} * p.depth_stride[1]);
 {% if formula == "reject" %}

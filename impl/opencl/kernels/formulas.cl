@@ -14,15 +14,18 @@
 {% if target.dtype == "bool" %}
     return (x != 0) & 1;
 {% elif target.register == "float" %}
-    return convert_float{{ n }}_rte(x);
+    return convert_float{{ n }}{{ "_rte" if kind != "float" and source.size == 4 }}(x);
 {% elif target.quantized %}
     return quantize{{ n }}(convert_float{{ n }}(x) * floats.s0, ints.s0);
 {% elif kind == "float" and target.size < 4 %}
-    const float{{ n }} raised = x > {{ target.limits[0] }}.0f ? x : (x == x ? {{ target.limits[0] }}.0f : (float{{ n }})0.0f);
+{% set low = target.limits[0] %}
+    const float{{ n }} raised = x > {{ low }}.0f ? x : {{ "(x == x ? %d.0f : (float%s)0.0f)" % (low, n) if low and not source.quantized else "%d.0f" % low }};
     return convert_int{{ n }}_rtz(raised > {{ target.limits[1] }}.0f ? {{ target.limits[1] }}.0f : raised);
 {% elif kind == "float" %}
     // PoCL 3.0 does not turn NaN into 0 by itself.
     return convert_{{ target.stored }}{{ n }}_sat(x == x ? x : 0.0f);
+{% elif target.limits[0] <= source.limits[0] and source.limits[1] <= target.limits[1] %}
+    return convert_{{ target.register }}{{ n }}(x);
 {% else %}
     return convert_{{ target.register }}{{ n }}(convert_{{ target.stored }}{{ n }}_sat(x));
 {% endif %}

@@ -1,6 +1,7 @@
 {% import "common.cl" as c with context %}
 {% import "formulas.cl" as formulas with context %}
 {% set inputs = range(1, operands|length) %}
+{% set scalars = (3, 4) if formula == "one_hot" else () %}
 {{ c.plan() }}
 {% for n in ("", lanes) %}
 {% for i in inputs %}
@@ -27,16 +28,16 @@
         {{ c.walk(count) }} {
 {% for i in inputs %}
             {{ operands[i].register }}{{ n }} v{{ i }}[{{ count }}];
-{% if inputs|length > 1 %}
-            if (p.stride[0][{{ i }}] == 0) {
-                {% for k in range(count) %}v{{ i }}[{{ k }}] = {% endfor %}load{{ i }}_(x{{ i }});
-            } else
-{% endif %}
-            {
+{% set constant %}{% for k in range(count) %}v{{ i }}[{{ k }}] = {% endfor %}load{{ i }}_(x{{ i }});{% endset %}
+{% if i in scalars %}
+            {{ constant }}
+{% else %}
+            {{ "if (p.stride[0].of[%d] == 0) %s else " % (i, constant) if inputs|length > 1 }}{
 {% for k in range(count) %}
                 v{{ i }}[{{ k }}] = load{{ i }}_{{ n }}(x{{ i }} + {{ c.clamped(k) }}{{ c.times((n or 1) * operands[i].size) }});
 {% endfor %}
             }
+{% endif %}
 {% endfor %}
 {% for k in range(count) %}
             {{ c.if_inside(k) }}store{{ n }}(x0 + {{ c.position(k) }}{{ c.times((n or 1) * operands[0].size) }},

@@ -28,12 +28,12 @@ void fetch({{ number }} *held, global const char *corner, long stride, int rows,
     const int rows = min(p.ints[0] - y, {{ tile }}L), columns = min(p.ints[1] - x, {{ tile }}L), depth = p.depth;
     const uint across = get_local_id(0) % {{ side }}, down = get_local_id(0) / {{ side }} % {{ side }};
     const uint quarter = get_local_id(0) / {{ side * side }};
-    x1 += p.offset[1] + y * p.stride[1][1];
-    x2 += p.offset[2] + x * p.stride[0][2];
+    x1 += p.offset[1] + y * p.stride[1].of[1];
+    x2 += p.offset[2] + x * p.stride[0].of[2];
     {{ number }} sums[8][8], left[{{ loads }}], right[{{ loads }}];
     {{ each_output }} sums[i][j] = 0;
-    fetch(left, x1, p.stride[1][1], rows, depth);
-    fetch(right, x2, p.stride[0][2], columns, depth);
+    fetch(left, x1, p.stride[1].of[1], rows, depth);
+    fetch(right, x2, p.stride[0].of[2], columns, depth);
     for (int level = {{ slab }}; level < depth + {{ slab }}; level += {{ slab }}) {
         {{ each_load }} {
             const uint place = element / {{ slab }} * {{ 4 * pitch }} + element % {{ slab }};
@@ -41,8 +41,8 @@ void fetch({{ number }} *held, global const char *corner, long stride, int rows,
             scalars[place + {{ 4 * pitch * tile }}] = right[k];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        fetch(left, x1 + level * {{ operands[1].size }}, p.stride[1][1], rows, depth - level);
-        fetch(right, x2 + level * {{ operands[1].size }}, p.stride[0][2], columns, depth - level);
+        fetch(left, x1 + level * {{ operands[1].size }}, p.stride[1].of[1], rows, depth - level);
+        fetch(right, x2 + level * {{ operands[1].size }}, p.stride[0].of[2], columns, depth - level);
         {{ unrolled }} (int k = 0; k < {{ slab // 16 }}; k++) {
             {{ each_output }} {
                 const {{ number }}4 a = staged[(down + i * {{ side }}) * {{ pitch }} + 4 * k + quarter];
@@ -65,8 +65,8 @@ void fetch({{ number }} *held, global const char *corner, long stride, int rows,
         const int row = (get_local_id(0) + k * {{ items }}) / {{ tile }}, column = (get_local_id(0) + k * {{ items }}) % {{ tile }};
         if (row < rows && column < columns) {
             {{ number }} total = scalars[row * {{ tile + side }} + column];
-{{ c.finish_product("x3 + p.offset[3] + (y + row) * p.stride[1][3] + (x + column) * 4") }}
-            store(x0 + p.offset[0] + (y + row) * p.stride[1][0] + (x + column) * {{ operands[0].size }}, total);
+{{ c.finish_product("x3 + p.offset[3] + (y + row) * p.stride[1].of[3] + (x + column) * 4") }}
+            store(x0 + p.offset[0] + (y + row) * p.stride[1].of[0] + (x + column) * {{ operands[0].size }}, total);
         }
     }
 }
