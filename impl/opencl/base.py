@@ -21,8 +21,10 @@ from .source import KERNELS
 class OpenCLBase(Device):
     def __init__(self, name: str, options: str) -> None:
         # Oclgrind's findings would otherwise go to stderr, and leave the exit status alone.
-        self._log = tempfile.NamedTemporaryFile("r", prefix="opconform-")  # noqa: SIM115
-        os.environ["OCLGRIND_LOG"], os.environ["OCLGRIND_MAX_ERRORS"] = self._log.name, str(2**31 - 1)
+        # The file has no name, as a worker is killed and could not remove one.
+        self._log = tempfile.TemporaryFile("r")  # noqa: SIM115
+        os.environ["OCLGRIND_LOG"] = f"/dev/fd/{self._log.fileno()}"
+        os.environ["OCLGRIND_MAX_ERRORS"] = str(2**31 - 1)
         devices = visible_devices()
         self.name = next(iter(devices), name) if name == "opencl" else name
         if self.name not in devices:
