@@ -18,6 +18,7 @@ from ..matrix import Shape, invalid, matrix
 from .sizes import (
     LANDMARKS,
     RAGGED_ROWS,
+    SHARED_ROWS,
     UNEVEN,
     boundaries,
     cancelling,
@@ -202,6 +203,7 @@ def _conv_standard(wide: bool) -> Iterator[Case]:
     for rows, n in LANDMARKS:
         yield from _convolutions(FLOAT, (1, 1, rows, 2), (n, 1, 2), paddings=["same"], data=["exact"])
         yield from _convolutions(FLOAT, (1, 1, rows, n), (2, 1, 2), paddings=["same"], data=["exact"])
+    yield from _convolutions(FLOAT, (1, 1, 2, 1), (SHARED_ROWS[1], 1, 1), [(1, 1)], ["valid"], layouts=UNEVEN)
     yield from _convolutions(["f32"], (1, 65, 65, 1), (4, 2, 2), paddings=["valid"], data=["exact"])
     yield from _convolutions(["f32"], (1, 1, 1, 2**19), (1, 1, 1), paddings=["valid"], data=["tenths"])
     yield from _convolutions(["f16"], (1, 3, 3, 256), (3, 2, 2), paddings=["valid"], data=["cancelling"])

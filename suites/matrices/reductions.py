@@ -75,6 +75,7 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
             yield from both_ways([_keen(op, dtype, n)], [n], 5, data=telling)
     yield from matrix(op, dtypes, [(3, rows, n) for rows, n in LANDMARKS], [_over(op, 0)], ["dense"])
     yield from matrix(op, dtypes, [(3, 5, 19)], [_over(op, 1), _over(op, 2)], ["padded"])
+    yield from matrix(op, dtypes, [(3, 5, 7, 19)], [_over(op, 1)], ["padded"])  # no two axes can be joined
     yield from matrix(op, dtypes, [SHARED_ROWS], [_over(op, 0)], UNEVEN)
     # With so many rows, each may be left to one worker.
     yield from matrix(op, dtypes, [(67, n) for n in range(1, 18)], [_over(op, 1)], ["padded"], telling)
@@ -109,6 +110,8 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
         yield invalid(op, "nothing-to-reduce", _over(op, 1), input=("f32", (2, 0)))
     if op in REDUCTIONS:
         yield from _several_axes(op, dtypes, thorough, layouts)
+    if op in (MEAN, "reduce_sum", "reduce_prod"):
+        yield from _later_passes(op, (dtype for dtype in dtypes if dtype not in ("f32", "s32")))
     if op in (MEAN, "reduce_sum"):
         yield from _sums(op, wide)
 
@@ -127,9 +130,6 @@ def _several_axes(op: str, dtypes: Iterable[str], thorough: bool, layouts: tuple
     for dtype, extents in product(dtypes, apart):
         keen = [_keen(op, dtype, extents[0] * extents[3])]
         yield from matrix(op, keen, [extents], [_over(op, 0, 3)], UNEVEN, [_telling(op)])
-    for dtype, n in product(dtypes if _telling(op) == "exact" else [], range(2, 18)):  # wider partial results
-        keen = [_keen(op, dtype, n * (n + 1))]
-        yield from matrix(op, keen, [(n + 1, 67, n)], [_over(op, 0, 2)], data=["exact"])
     yield from matrix(op, dtypes, [(), (19,)], [{"axes": []}], ["offset"])
     layers: list[tuple[Shape, list[int]]] = [
         ((1, 7, 7, 1280), [1, 2]),
@@ -139,6 +139,16 @@ def _several_axes(op: str, dtypes: Iterable[str], thorough: bool, layouts: tuple
     for shape, axes in layers:
         yield from matrix(op, dtypes if thorough else ["f32"], [shape], [{"axes": axes, "keep_dims": True}])
     yield invalid(op, "other-output-type", {"axes": [0]}, input=("f32", (2, 3)), output=("f16", None))
+
+
+def _later_passes(op: str, dtypes: Iterable[str]) -> Iterator[Case]:
+    """Partial results of a wider type have kernels of their own, for the last pass and for one between."""
+    rows = [*((67, n) for n in range(2, 18)), *((3, n) for n in (20, 24, 28, 32, 52, 60, 76, 300))]
+    for dtype, (count, n) in product(dtypes, rows):
+        keen = [_keen(op, dtype, n * (n + 1))]
+        yield from matrix(op, keen, [(n + 1, count, n)], [_over(op, 0, 2)], data=["exact"])
+        if op == "reduce_sum" and dtype in QUANTIZED:
+            yield from matrix(op, [dtype], [(n + 1, count, 2, 2, n)], [_over(op, 0, 2, 4)], data=["exact"])
 
 
 def _sums(op: str, wide: bool) -> Iterator[Case]:
