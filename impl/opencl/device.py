@@ -28,7 +28,8 @@ GPU_DEFAULTS = {
     "matvec": (128, 8),
     "rows": (64, 8),
     "columns": (128, 4),
-    "top_k": (128, 8),
+    "columns-arg": (128, 8),
+    "top_k": (128, 4),
 }
 
 
@@ -89,7 +90,8 @@ class OpenCLDevice(OpenCLBase):
         primitive = loop.step.primitive
         if not self.is_gpu:
             return Choice(group=64 if primitive == "matmul" else 16, width=8, batch=1)
-        group, batch = GPU_DEFAULTS.get(primitive, (128, 2))
+        usual = GPU_DEFAULTS.get(primitive, (128, 2))
+        group, batch = GPU_DEFAULTS.get(f"{primitive}-{loop.step.formula}", usual)
         in_vectors = loop.dtypes[primitive in ALONG_DEPTH : 2]
         return Choice(group, 4 if max(ITEMSIZE[dtype] for dtype in in_vectors) >= 4 else 8, batch)
 

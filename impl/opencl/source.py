@@ -91,7 +91,7 @@ class Variant(NamedTuple):
     @property
     def one_turn(self) -> bool:
         """Whether a row has so many work-items that none needs a loop."""
-        return self.gpu and self.primitive in ("map", *MOVEMENT)
+        return self.gpu and self.primitive in ("map", "columns", "fold", *MOVEMENT)
 
     @property
     def rounds(self) -> bool:

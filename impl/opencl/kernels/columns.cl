@@ -43,7 +43,7 @@
             const {{ r.extra }}{{ n }} extra = {{ extra(n) }};
 {% endif %}
             {{ r.total }}{{ n }} total = {{ r.identity }};
-            {{ '_Pragma("unroll 1") ' if formula == "arg" or not gpu }}for (int level = 0, depth = p.depth; level < depth; level += {{ batch }}) {
+            {{ '_Pragma("unroll 1") ' if not gpu }}for (int level = 0, depth = p.depth; level < depth; level += {{ batch }}) {
 {% for k in range(batch) %}
                 const {{ r.total }}{{ n }} t{{ k }} = {{ term(n, "min(level + %d, depth - 1)" % k if k else "level", "extra") }};
 {% endfor %}

@@ -80,9 +80,15 @@ if (x < last)
 {{ "(x + %d * step)" % k if k else "x" }}
 {%- endmacro %}
 
-{# Past the end, the first position is read again, so that a batch of loads needs no branch. #}
+{# Declares where a batch of loads is to read. Past the end it is the first position again, which needs no branch. #}
+{% macro clamp(count, index="long") %}
+{% for k in range(1, count) %}
+            const {{ index }} at{{ k }} = x + {{ k }} * step < last ? x + {{ k }} * step : x;
+{% endfor %}
+{% endmacro %}
+
 {% macro clamped(k) -%}
-{{ "(x + %d * step < last ? x + %d * step : x)" % (k, k) if k else "x" }}
+{{ "at%d" % k if k else "x" }}
 {%- endmacro %}
 
 {% macro if_inside(k) -%}

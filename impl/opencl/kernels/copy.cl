@@ -38,6 +38,7 @@ typedef struct { uchar bytes[{{ lanes * operands[0].size }}]; } Vector;
         global const Vector *source = (global const Vector *)x1;
 {% endif %}
         {{ c.walk(batch) }} {
+{{ c.clamp(batch) }}
 {% for k in range(batch) %}
             const Vector v{{ k }} = source[{{ c.clamped(k) }}];
 {% endfor %}
@@ -50,6 +51,7 @@ typedef struct { uchar bytes[{{ lanes * operands[0].size }}]; } Vector;
 {{ c.span("tail") }}
         global Element *output = (global Element *)x0;
         {{ c.walk(tail_batch) }} {
+{{ c.clamp(tail_batch) }}
 {% for k in range(tail_batch) %}
 {% set at = "x1 + %s * p.stride[0].of[1]" % c.clamped(k) %}
 {% if indexed %}

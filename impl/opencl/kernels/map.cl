@@ -1,7 +1,7 @@
 {% import "common.cl" as c with context %}
 {% import "formulas.cl" as formulas with context %}
 {% set inputs = range(1, operands|length) %}
-{% set scalars = (3, 4) if formula == "one_hot" else () %}
+{% set tensors = 3 if formula == "one_hot" else operands|length %}{# The other operands are scalars. #}
 {{ c.plan() }}
 {% for n in ("", lanes) %}
 {% for i in inputs %}
@@ -19,20 +19,25 @@
 {% endfor %}
 {{ c.signature() }} {
     if (get_global_id(0) >= p.items) return;
-{{ c.locate() }}
+{{ c.locate(tensors) }}
     const int4 ints = (int4)((int)p.ints[0], (int)p.ints[1], (int)p.ints[2], (int)p.ints[3]);
     const float4 floats = (float4)(p.floats[0], p.floats[1], p.floats[2], p.floats[3]);
 {% for share, n, count in (("body", lanes, batch), ("tail", "", tail_batch)) %}
     {
 {{ c.span(share) }}
         {{ c.walk(count) }} {
+{{ c.clamp(count) }}
 {% for i in inputs %}
             {{ operands[i].register }}{{ n }} v{{ i }}[{{ count }}];
-{% set constant %}{% for k in range(count) %}v{{ i }}[{{ k }}] = {% endfor %}load{{ i }}_(x{{ i }});{% endset %}
-{% if i in scalars %}
-            {{ constant }}
+{% set every %}{% for k in range(count) %}v{{ i }}[{{ k }}] = {% endfor %}{% endset %}
+{% if i >= tensors %}
+            {{ every }}load{{ i }}_(x{{ i }} + p.offset[{{ i }}]);
 {% else %}
-            {{ "if (p.stride[0].of[%d] == 0) %s else " % (i, constant) if inputs|length > 1 }}{
+{% if inputs|length > 1 %}
+            if (p.stride[0].of[{{ i }}] == 0) {{ every }}load{{ i }}_(x{{ i }});
+            else
+{% endif %}
+            {
 {% for k in range(count) %}
                 v{{ i }}[{{ k }}] = load{{ i }}_{{ n }}(x{{ i }} + {{ c.clamped(k) }}{{ c.times((n or 1) * operands[i].size) }});
 {% endfor %}

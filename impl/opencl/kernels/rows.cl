@@ -26,6 +26,7 @@
 {{ c.span(share, "int") }}
 {% if gpu %}
             {{ c.walk(count, "int") }} {
+{{ c.clamp(count, "int") }}
 {% for k in range(count) %}
                 const {{ r.total }}{{ n }} t{{ k }} = {{ term(n, c.clamped(k)) }};
 {% endfor %}

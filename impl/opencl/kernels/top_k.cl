@@ -8,6 +8,7 @@
 long best_up_to(long limit, global const char *row, long first, long last{{ ", long step" if gpu }}) {
     long best = LONG_MIN;
     {{ c.walk(batch) }} {
+{{ c.clamp(batch) }}
 {% for k in range(batch) %}
         const long k{{ k }} = key(load1_(row + {{ c.clamped(k) }}{{ c.times(size) }}), {{ c.clamped(k) }}, 0);
 {% endfor %}
