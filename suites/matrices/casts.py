@@ -111,6 +111,8 @@ def _standard(wide: bool) -> Iterator[Case]:
     others = ["f32", "f16", "s32", "bool", "qasymm8"]
     pairs = [*product(extremes, others), *product(others, extremes)]
     yield from matrix("cast", pairs, [(19, 35)], layouts=["aligned"], data=["random", "edges", "bits"])
+    vast = product(("qasymm8=1e30,100", "qasymm8_signed=1e30,-9"), INTEGER)  # past both ends of every integer
+    yield from matrix("cast", vast, [(19, 35)], layouts=UNEVEN, data=["bits"])
     wraps = list(product(INTEGER, INTEGER))
     yield from matrix("cast", wraps, [SHARED_ROWS], [{"overflow": "wrap"}], UNEVEN, ["bits"])
     yield from matrix("cast", wraps, RAGGED_ROWS, [{"overflow": "wrap"}], ["padded"], ["bits"])

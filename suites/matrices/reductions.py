@@ -77,6 +77,9 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     yield from matrix(op, dtypes, [(3, 5, 19)], [_over(op, 1), _over(op, 2)], ["padded"])
     yield from matrix(op, dtypes, [(3, 5, 7, 19)], [_over(op, 1)], ["padded"])  # no two axes can be joined
     yield from matrix(op, dtypes, [SHARED_ROWS], [_over(op, 0)], UNEVEN)
+    yield from matrix(
+        op, dtypes, [(515, 2100)], [_over(op, 0)], data=telling
+    )  # shared out in both directions
     # With so many rows, each may be left to one worker.
     yield from matrix(op, dtypes, [(67, n) for n in range(1, 18)], [_over(op, 1)], ["padded"], telling)
     yield from both_ways(dtypes, [2, 3, 100, 777, 20011], 21, layouts=UNEVEN, data=telling)

@@ -102,6 +102,7 @@ def _norm_standard(wide: bool) -> Iterator[Case]:
     ragged = _images(*((2, rows, 3, n) for rows, n in (SHARED_ROWS, *RAGGED_ROWS)))
     yield from matrix(NORM, FLOAT, ragged, layouts=["padded"])
     yield from matrix(NORM, FLOAT, _images(*((67, 1, n, 1) for n in range(2, 18))), layouts=["offset"])
+    yield from matrix(NORM, FLOAT, _images(*((3, 1, n, 1) for n in range(24, 136, 8))))  # whole vectors
     yield invalid(NORM, "rank-3", input=("f32", (2, 2, 3)), gamma=("f32", (3,)), beta=("f32", (3,)))
     yield invalid(NORM, "gamma-count", input=("f32", (1, 2, 2, 3)), gamma=("f32", (2,)), beta=("f32", (3,)))
     yield invalid(NORM, "mixed-types", input=("f32", (1, 2, 2, 3)), gamma=("f16", (3,)), beta=("f32", (3,)))
