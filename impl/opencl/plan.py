@@ -95,7 +95,7 @@ def make_plan(loop: Loop, variant: Variant, compute_units: int) -> Plan:
     longs += [vectors, _ceil(vectors, team), length, _ceil(length - body, team), body]
     longs += ints + (0,) * (MAX_PARAMETERS - len(ints))
     floats = [*map(f32, loop.step.floats), 0, 0, 0, 0][:MAX_PARAMETERS]
-    words = [word for extent in (team, *reversed(loop.shape[:-1])) for word in _divisor(extent)]
-    words += [*[0] * (3 * (MAX_AXES - axes)), max(axes - 1, 1), items, 0]
+    extents = (team, *reversed(loop.shape[1:-1]), *[1] * MAX_AXES)[:MAX_AXES]
+    words = [*(word for extent in extents for word in _divisor(extent)), max(axes - 1, 1), items, 0]
     packed = struct.pack(f"{len(longs)}q{len(floats)}f{len(words)}I", *longs, *floats, *words)
     return Plan(packed, _ceil(items, local_size) * local_size, local_size)

@@ -44,8 +44,11 @@
 {% endif %}
             {{ r.total }}{{ n }} total = {{ r.identity }};
             {{ '_Pragma("unroll 1") ' if not gpu }}for (int level = 0, depth = p.depth; level < depth; level += {{ batch }}) {
+{% if batch > 1 %}
+                const int final = depth - 1{% for k in range(1, batch) %}, level{{ k }} = min(level + {{ k }}, final){% endfor %};
+{% endif %}
 {% for k in range(batch) %}
-                const {{ r.total }}{{ n }} t{{ k }} = {{ term(n, "min(level + %d, depth - 1)" % k if k else "level", "extra") }};
+                const {{ r.total }}{{ n }} t{{ k }} = {{ term(n, "level%s" % (k or ""), "extra") }};
 {% endfor %}
 {% for k in range(batch) %}
                 {{ "if (level + %d < depth) " % k if k and not r.idempotent }}total = combine{{ n }}(total, t{{ k }});

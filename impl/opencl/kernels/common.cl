@@ -5,6 +5,7 @@ typedef struct { long end, run; } Share;
 typedef struct { uint extent, magic, shift; } Axis;
 
 // Axis 0 is the columns, and its extent is the team of work-items that share a row.
+// The outermost axis takes what is left of a work-item's number, so its extent is not given.
 typedef struct {
     long offset[{{ operands|length }}];
     struct { long of[{{ operands|length }}]; } stride[{{ max_axes }}];  // rusticl 22.3 gets the size of an array of arrays wrong
@@ -36,12 +37,13 @@ kernel void {{ primitive }}(
 {%- endmacro %}
 
 {# Moves every operand to this work-item's row. #}
-{% macro locate(operand_count=operands|length) %}
+{% macro locate(operand_count=operands|length, one_row=false) %}
     uint rest = get_global_id(0);
     const uint member = peel(&rest, p.axis[0]);
 {% for i in range(operand_count) %}
     x{{ i }} += p.offset[{{ i }}];
 {% endfor %}
+{% if not one_row %}
 {% if gpu %}
     #pragma unroll
     for (uint a = 1; a < {{ max_axes }}; a++) {
@@ -55,6 +57,7 @@ kernel void {{ primitive }}(
 {% endfor %}
         if (outermost) break;
     }
+{% endif %}
 {% endmacro %}
 
 {% macro span(share, index="long") %}
@@ -80,11 +83,11 @@ if (x < last)
 {{ "(x + %d * step)" % k if k else "x" }}
 {%- endmacro %}
 
-{# Declares where a batch of loads is to read. Past the end it is the first position again, which needs no branch. #}
+{# Declares where a batch of loads is to read. Past the end it is the final position again, which needs no branch. #}
 {% macro clamp(count, index="long") %}
-{% for k in range(1, count) %}
-            const {{ index }} at{{ k }} = x + {{ k }} * step < last ? x + {{ k }} * step : x;
-{% endfor %}
+{% if count > 1 %}
+            const {{ index }} final = last - 1{% for k in range(1, count) %}, at{{ k }} = min(x + {{ k }} * step, final){% endfor %};
+{% endif %}
 {% endmacro %}
 
 {% macro clamped(k) -%}

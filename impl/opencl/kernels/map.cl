@@ -19,7 +19,7 @@
 {% endfor %}
 {{ c.signature() }} {
     if (get_global_id(0) >= p.items) return;
-{{ c.locate(tensors) }}
+{{ c.locate(tensors, one_row=formula in ("row_scale", "unordered")) }}
     const int4 ints = (int4)((int)p.ints[0], (int)p.ints[1], (int)p.ints[2], (int)p.ints[3]);
     const float4 floats = (float4)(p.floats[0], p.floats[1], p.floats[2], p.floats[3]);
 {% for share, n, count in (("body", lanes, batch), ("tail", "", tail_batch)) %}
