@@ -23,6 +23,7 @@ T = TypeVar("T")
 HANG = "SIGPROF"
 PER_KERNEL = 4  # mutants, which share the cost of building the original
 WALL_SECONDS = 900.0
+NOT_CACHED = "\ntypedef int Unused;"  # added to a source, it makes the driver compile that again
 LARGE_CASE = 50_000  # elements; such cases are tried last
 
 
@@ -84,9 +85,11 @@ def _family(name: str) -> list[str]:
 
 
 def _original(context: Context, target: Target, entry: Entry) -> Build:
-    start = time.process_time()
+    """With a time limit that leaves room for a mutant to be compiled."""
     with _running(context, Build(target.gpu)) as device:
         source = next(render(v) for v in device.configure(entry.problem).variants if v.name == target.name)
+    start = time.process_time()
+    with _running(context, Build(target.gpu, source, source + NOT_CACHED)):
         Check(context, entry.case).run()
     return Build(target.gpu, source, source, 6 + 4 * (time.process_time() - start))
 
@@ -139,24 +142,24 @@ def _judge(worker: Worker, build: Build, cases: Sequence[Entry], sound: dict[str
     """Whether a case fails that the original passes, and a note. `sound` keeps the original's digests."""
 
     def original(entry: Entry) -> int:
-        if entry.case.id not in sound:
-            attempt = _attempt(worker, build._replace(source=build.original), entry)
-            if attempt.failure:
-                worker.stop()  # the mutant may have damaged it
-                attempt = _attempt(worker, build._replace(source=build.original), entry)
-            if attempt.failure:
-                raise Unavailable(f"{entry.case.id} fails without any mutation: {attempt.failure}")
-            sound[entry.case.id] = attempt.digest
-        return sound[entry.case.id]
+        unchanged = build._replace(source=build.original, seconds=WALL_SECONDS)
+        attempt = _attempt(worker, unchanged, entry)
+        if attempt.failure:
+            worker.stop()  # a mutant may have damaged it
+            attempt = _attempt(worker, unchanged, entry)
+        if attempt.failure:
+            raise Unavailable(f"{entry.case.id} fails without any mutation: {attempt.failure}")
+        return attempt.digest
 
-    digests = []
+    differing = 0
     for entry in cases:
+        # The original goes first, so that compiling the case's other kernels cannot pass for a hang.
+        if entry.case.id not in sound:
+            sound[entry.case.id] = original(entry)
         attempt = _attempt(worker, build, entry)
         if attempt.failure:
-            original(entry)
             return True, f"{entry.case.id}: {attempt.failure}"
-        digests.append(attempt.digest)
-    differing = sum(digest != original(entry) for digest, entry in zip(digests, cases, strict=True))
+        differing += attempt.digest != sound[entry.case.id]
     if differing:
         return False, f"other bits on {differing} of its {len(cases)} cases, all within the accepted range"
     return False, f"the original's bits on all its {len(cases)} cases"
