@@ -122,6 +122,7 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
         patterns.get(op, ["random", "specials", "wide"]),
     )
     yield from _products(op, dtypes, [(7, n, 5) for _, n in RAGGED_ROWS], activations[-1:], ["padded"])
+    yield from _products(op, dtypes, [(m, 1, 5) for _, m in RAGGED_ROWS], layouts=["offset"])
     # Kernels change their method where a product is large in every direction, and that has its own tails.
     blocked = [(33 + n, 65 + 17 * n % 64, 33 + n) for n in range(16)]
     yield from _products(op, dtypes[:1], blocked, activations[-1:], ["padded"])

@@ -155,6 +155,8 @@ def _standard(op: str, dtypes: list[str], wide: bool) -> Iterator[Case]:
         ]
         mixed += [("qasymm8_signed=0.5,10", "qasymm8_signed=0.0078125,-3", "qasymm8_signed=1,-7")]
         yield from matrix(op, mixed, [[(9, 67)] * 2, *BROADCASTS[:10]], layouts=layouts)
+        saturating = [(x, alpha, f"{x.partition('=')[0]}=0.01,20") for x, alpha, *_ in mixed]
+        yield from matrix(op, saturating, [[(9, 67)] * 2], layouts=UNEVEN)
         yield from matrix(op, mixed, _alike(op, [SHARED_ROWS, *RAGGED_ROWS]), layouts=["padded"])
 
 

@@ -77,9 +77,8 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     yield from matrix(op, dtypes, [(3, 5, 19)], [_over(op, 1), _over(op, 2)], ["padded"])
     yield from matrix(op, dtypes, [(3, 5, 7, 19)], [_over(op, 1)], ["padded"])  # no two axes can be joined
     yield from matrix(op, dtypes, [SHARED_ROWS], [_over(op, 0)], UNEVEN)
-    yield from matrix(
-        op, dtypes, [(515, 2100)], [_over(op, 0)], data=telling
-    )  # shared out in both directions
+    # Columns that are shared out, in one pass and in two.
+    yield from matrix(op, dtypes, [(7, 2100), (515, 2100)], [_over(op, 0)], data=telling)
     # With so many rows, each may be left to one worker.
     yield from matrix(op, dtypes, [(67, n) for n in range(1, 18)], [_over(op, 1)], ["padded"], telling)
     yield from both_ways(dtypes, [2, 3, 100, 777, 20011], 21, layouts=UNEVEN, data=telling)
@@ -114,7 +113,7 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     if op in REDUCTIONS:
         yield from _several_axes(op, dtypes, thorough, layouts)
     if op in (MEAN, "reduce_sum", "reduce_prod"):
-        yield from _later_passes(op, (dtype for dtype in dtypes if dtype not in ("f32", "s32")))
+        yield from _passes(op, (dtype for dtype in dtypes if dtype not in ("f32", "s32")))
     if op in (MEAN, "reduce_sum"):
         yield from _sums(op, wide)
 
@@ -144,12 +143,13 @@ def _several_axes(op: str, dtypes: Iterable[str], thorough: bool, layouts: tuple
     yield invalid(op, "other-output-type", {"axes": [0]}, input=("f32", (2, 3)), output=("f16", None))
 
 
-def _later_passes(op: str, dtypes: Iterable[str]) -> Iterator[Case]:
-    """Partial results of a wider type have kernels of their own, for the last pass and for one between."""
+def _passes(op: str, dtypes: Iterable[str]) -> Iterator[Case]:
+    """Wider partial results have kernels of their own: for the first, a middle and the last pass."""
     rows = [*((67, n) for n in range(2, 18)), *((3, n) for n in (20, 24, 28, 32, 52, 60, 76, 300))]
     for dtype, (count, n) in product(dtypes, rows):
         keen = [_keen(op, dtype, n * (n + 1))]
         yield from matrix(op, keen, [(n + 1, count, n)], [_over(op, 0, 2)], data=["exact"])
+        yield from matrix(op, [_keen(op, dtype, 2 * n)], [(2, count, n)], [_over(op, 0, 2)], data=["exact"])
         if op == "reduce_sum" and dtype in QUANTIZED:
             yield from matrix(op, [dtype], [(n + 1, count, 2, 2, n)], [_over(op, 0, 2, 4)], data=["exact"])
 
