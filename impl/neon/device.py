@@ -67,6 +67,18 @@ def _with_long_tiles(loop: Loop) -> Loop:
 class CpuKernel(LoweredKernel[Compiled]):
     _device: "CpuDevice"
 
+    def __init__(self, device: "CpuDevice", problem: Problem) -> None:
+        self._products: dict[object, Variant] = {}
+        super().__init__(device, problem, PARALLELISM)
+
+    def _variant(self, loop: Loop) -> Variant:
+        """A window of a product takes the method of the whole, so that it rounds alike."""
+        if loop.step.primitive != "matmul":
+            return variant_for(loop)
+        return self._products.setdefault(
+            (loop.step.views[2].buffer, loop.depth, loop.dtypes), variant_for(loop)
+        )
+
     def _compile(self, loop: Loop) -> Compiled:
         primitive, (output, source, *_) = loop.step.primitive, loop.step.views
         # A gather or a search touches little of its depth, and a product reuses what it reads.
@@ -76,7 +88,7 @@ class CpuKernel(LoweredKernel[Compiled]):
         work = output.size * (output.itemsize + source.itemsize * max(depth, 1))
         parts = max(1, min(self._device.threads, work // BYTES_PER_THREAD))
         by_columns = primitive == "matmul" and loop.columns >= loop.rows
-        return loop, frame(_with_long_tiles(loop), compiled(variant_for(loop)).address, parts, by_columns)
+        return loop, frame(_with_long_tiles(loop), compiled(self._variant(loop)).address, parts, by_columns)
 
     def _link(self, steps: list[Compiled], buffers: dict[str, Any]) -> Callable[[], float]:
         return link(steps, buffers)
@@ -104,7 +116,7 @@ class CpuDevice(HostDevice):
         return LOWERINGS.keys()
 
     def configure(self, problem: Problem) -> CpuKernel:
-        return CpuKernel(self, problem, PARALLELISM)
+        return CpuKernel(self, problem)
 
     def probes(self) -> list[Probe]:
         large, small, rounds = (
