@@ -11,9 +11,8 @@ from opconform.reference.dtypes import Array
 from .view import View
 
 STATUS = "#status"  # a word that a step sets to reject the input values
-LEAD = (
-    64  # bytes before the program's own tensors, so that a kernel which forgets an offset fails on those too
-)
+# Bytes before the program's own tensors, so that a kernel which forgets an offset fails on those too.
+LEAD = 64
 
 
 class Step(NamedTuple):

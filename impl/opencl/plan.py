@@ -60,10 +60,10 @@ def _team(loop: Loop, variant: Variant, length: int, vectors: int, compute_units
         return min(variant.group, 1 << (_ceil(max(pieces, 1), share) - 1).bit_length())
     if not variant.gpu:
         return _ceil(length, COLUMN_SLOTS * variant.lanes if variant.primitive == "columns" else CPU_RUN)
-    tail, team = length - vectors * variant.lanes, pieces
+    tail = length - vectors * variant.lanes
     if variant.primitive in ("columns", "fold"):
         team = max(vectors, tail)
-    elif variant.one_turn:
+    else:
         team = max(_ceil(vectors, variant.batch), _ceil(tail, variant.tail_batch))
     return _ceil(team, WARP) * WARP if team > 8 * WARP else max(team, min(pieces, SECTOR_TEAM))
 
