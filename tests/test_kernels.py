@@ -1,5 +1,9 @@
 """The built-in kernels through their own interface, and on paths that the suite alone does not choose."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -94,9 +98,36 @@ def test_any_number_of_threads_with_streaming_stores(monkeypatch, threads):
 def test_gpu_shaped_kernels_on_pocl(pocl):
     device = open_device(pocl)
     device.is_gpu = True
-    ops = ["gather", "strided_slice", "div", "reduce_sum", "arg_max", "top_k", "transpose_conv"]
-    ops += ["hashtable_lookup"]
+    movement = ["gather", "hashtable_lookup", "strided_slice"]
+    ops = [*movement, "div", "reduce_sum", "arg_max", "top_k", "transpose_conv"]
     assert failures(device, [case for case in built_in("smoke", ops) if "/u8/" not in case.id]) == []
+
+
+MISNAMED = """
+    import ctypes
+    import sys
+
+    from opconform.harness.check import Context, check_case
+    from opconform.impl import open_device
+    from opconform.impl.opencl import pocl, runtime
+    from opconform.suites.catalogue import built_in
+
+    name = runtime.visible_devices()["opencl:pocl-embedded"].int_ptr + pocl.LLVM_CPU_OFFSET
+    misnamed = sys.argv[1].encode()
+    ctypes.c_char_p.from_address(name).value = misnamed
+    context = Context(open_device("opencl:pocl-embedded"), 1, 1 << 30)
+    print(*{check_case(context, case).status for case in built_in("smoke", ["arg_max"])[:2]})
+"""
+
+
+@pytest.mark.parametrize("name", ["generic", "x86-64"])
+def test_embedded_pocl_that_misnames_the_processor(cli, pocl, name):
+    """No name at all, as for a Zen 5, and one with narrower vectors than its library's, as for a Zen 4."""
+    if pocl != "opencl:pocl-embedded":
+        pytest.skip("the embedded PoCL is not installed")
+    command = [sys.executable, cli.write("misnamed.py", MISNAMED), name]
+    env = os.environ | {"POCL_CACHE_DIR": str(cli.folder / "cache")}
+    assert subprocess.check_output(command, env=env, text=True, timeout=120) == "pass\n"
 
 
 BOUND = st.none() | st.integers(-9, 9)

@@ -39,9 +39,9 @@ def prepare_embedded(device: cl.Device) -> None:
         raise Unavailable(
             "PoCL needs a linker, and aborts without one. Install binutils and libgcc's dev package"
         )
-    # Its LLVM calls a processor newer than itself "generic" and then refuses that target. This version has
-    # no setting for the name, so it is replaced where PoCL keeps it.
+    # It picks its library by the processor's flags, but compiles kernels for the processor's name. Its LLVM
+    # has no name for a Zen 5, and calls a Zen 4 "znver3", which passes wide vectors otherwise than the
+    # library does. This version has no setting for the name, so it is replaced where PoCL keeps it.
+    flags = Path("/proc/cpuinfo").read_text().split()
     name = ctypes.c_char_p.from_address(device.int_ptr + LLVM_CPU_OFFSET)
-    if name.value == b"generic":
-        flags = Path("/proc/cpuinfo").read_text().split()
-        name.value = next((target for flag, target in LIBRARY_TARGETS.items() if flag in flags), BASELINE)
+    name.value = next((target for flag, target in LIBRARY_TARGETS.items() if flag in flags), BASELINE)

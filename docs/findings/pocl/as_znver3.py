@@ -1,4 +1,4 @@
-"""wide_load.py, with the embedded PoCL told that an AVX-512 processor which it does not know is a Zen 3."""
+"""wide_load.py, with the embedded PoCL told that an AVX-512 processor is a Zen 3, its name for a Zen 4."""
 
 from wide_load import plugin  # noqa: F401
 
