@@ -80,11 +80,15 @@ class Campaign:
         }
 
     def conduct(
-        self, out: Path, resume: bool, execute: Callable[[dict[str, list[Case]], RunFolder, Emit], None]
+        self,
+        execute: Callable[[dict[str, list[Case]], RunFolder, Emit], None],
+        out: Path | None,
+        overwrite: bool,
+        resume: bool = False,
     ) -> int:
         """`execute` gets the cases still to run, by device. Returns the exit status."""
-        folder, start, console = RunFolder(out, self._header(), resume), time.monotonic(), Console()
-        recorder = folder.recorder
+        folder = RunFolder(out, self._header(), resume, overwrite)
+        out, recorder, start, console = folder.path, folder.recorder, time.monotonic(), Console()
         for found in (found for found in self.found if found.problem):
             recorder.add(Note(device=found.name, text=f"left out, as it is not usable: {found.problem}"))
         pending = self._pending(recorder.part)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from opconform.reference.errors import BadInput
@@ -14,15 +15,23 @@ RUNNING = "running"
 _SLOT = 1024  # bytes of that file for each job
 
 
-def default_folder(command: str, resume: bool) -> Path:
-    """Numbered, so that no run replaces another. To resume, the latest."""
+def default_folder(command: str, after_latest: int = 0) -> Path:
     names = (path.name.removeprefix(f"{command}-") for path in DEFAULT_PARENT.glob(f"{command}-*"))
     latest = max((int(name) for name in names if name.isdecimal()), default=0)
-    return DEFAULT_PARENT / f"{command}-{latest + (not resume)}"
+    return DEFAULT_PARENT / f"{command}-{latest + after_latest}"
 
 
-def refuse_to_overwrite(folder: Path, overwrite: bool) -> None:
-    if (folder / RECORD).exists() and not overwrite:
+def _new_folder(command: str) -> Path:
+    """Making it is the claim, so runs that start together get one each."""
+    DEFAULT_PARENT.mkdir(exist_ok=True)
+    while True:
+        with suppress(FileExistsError):
+            (folder := default_folder(command, 1)).mkdir()
+            return folder
+
+
+def refuse_to_overwrite(folder: Path | None, overwrite: bool) -> None:
+    if folder and (folder / RECORD).exists() and not overwrite:
         raise BadInput(
             f"{folder} already holds a run; choose another --out, or add --overwrite (or --resume)"
         )
@@ -41,8 +50,10 @@ def _changes(old: Header, new: Header) -> list[str]:
 
 
 class RunFolder:
-    def __init__(self, path: Path, header: Header, resume: bool) -> None:
-        self.path, part = path, Part(header)
+    def __init__(self, path: Path | None, header: Header, resume: bool, overwrite: bool) -> None:
+        refuse_to_overwrite(path, overwrite or resume)  # again: a run may have ended while this one started
+        self.path = path = path or _new_folder(header.command)
+        part = Part(header)
         if resume:
             part, *merged = read_record(path)
             if merged:

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import textwrap
 import time
 
 import psutil
@@ -111,6 +112,21 @@ def test_finished_run_is_not_overwritten(cli, run):
     done = cli("run", *SELECTION, "--out", "out")
     assert done.returncode == 2
     assert "already holds a run" in done.stderr
+
+
+RIVAL = """
+import pathlib
+pathlib.Path("{0}").mkdir(parents=True, exist_ok=True)
+pathlib.Path("{0}/run.jsonl").write_text("a rival's record")
+"""
+
+
+@pytest.mark.parametrize(("options", "code"), [([], 0), (["--out", "opconform-out/run-1"], 2)])
+def test_run_that_ends_while_this_one_starts_is_kept(cli, run, options, code):
+    cli.write("moods.json", "{}")
+    cli.write("mine.py", textwrap.dedent(KERNEL) + RIVAL.format("opconform-out/run-1"))
+    assert cli("run", *SELECTION, *options).returncode == code
+    assert (cli.folder / "opconform-out/run-1/run.jsonl").read_text() == "a rival's record"
 
 
 def eventually(condition):

@@ -43,7 +43,7 @@ def bench(
     from ..request import Request
     from ..runner import run_locally
 
-    out, jobs = out or run_folder.default_folder("bench", resume=False), jobs or memory.default_jobs()
+    jobs = jobs or memory.default_jobs()
     run_folder.refuse_to_overwrite(out, overwrite)
     request = Request(given, jobs)
     campaign = request.campaign("bench", request.devices())
@@ -72,7 +72,7 @@ def bench(
         ):
             emit(line)
 
-    sys.exit(campaign.conduct(out, False, execute))
+    sys.exit(campaign.conduct(execute, out, overwrite))
 
 
 @click.command()

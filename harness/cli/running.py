@@ -41,19 +41,21 @@ def run(
     from ..request import Request
     from ..runner import run_locally
 
-    out, jobs = out or run_folder.default_folder("run", resume), given["jobs"] or memory.default_jobs()
+    jobs = given["jobs"] or memory.default_jobs()
+    if resume:
+        out = out or run_folder.default_folder("run")
     run_folder.refuse_to_overwrite(out, overwrite or resume)
     rules = parse_baseline(read_text(baseline), str(baseline)) if baseline else []
     request = Request(given, jobs)
     if cluster is not None:
-        earlier = read_record(out)[0].header.devices if resume else []
+        earlier = read_record(out)[0].header.devices if out and resume else []
         with connect(cluster) as machines:
             lab = Lab(machines, request, given, earlier)
             campaign = request.campaign("run", lab.devices())
             campaign.baseline = lab.baseline(rules)
             sys.exit(
                 campaign.conduct(
-                    out, resume, lambda todo, _, emit: run_in_lab(lab, todo, timeout, rules, emit)
+                    lambda todo, _, emit: run_in_lab(lab, todo, timeout, rules, emit), out, overwrite, resume
                 )
             )
     campaign = request.campaign("run", request.devices())
@@ -63,7 +65,7 @@ def run(
         work = {found.spec: pending[found.name] for found in campaign.devices}
         run_locally(work, jobs, timeout, Baseline(rules), emit, folder.mark_running)
 
-    sys.exit(campaign.conduct(out, resume, execute))
+    sys.exit(campaign.conduct(execute, out, overwrite, resume))
 
 
 COMMANDS = (run,)
