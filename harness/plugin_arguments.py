@@ -10,6 +10,7 @@ from opconform.impl.errors import Unsupported
 from opconform.reference import Operator, Problem
 from opconform.reference.dtypes import Array
 from opconform.reference.errors import unknown
+from opconform.reference.operator import is_default
 from opconform.reference.operators import complete_attrs
 
 
@@ -93,7 +94,7 @@ class Callback:
     def require_declared(self, problem: Problem) -> None:
         """Raise `Unsupported` if the case sets an attribute that the function cannot see."""
         for name, attribute in self._operator.attrs.items():
-            if not self._takes_all and name not in self._names and problem.attrs[name] != attribute.default:
+            if not (self._takes_all or name in self._names or is_default(attribute, problem.attrs[name])):
                 raise Unsupported(f"the function does not take the attribute {name}")
         if self._further_outputs - problem.outputs.keys():
             raise Unsupported("the function takes more outputs than the case has")

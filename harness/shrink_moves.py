@@ -15,7 +15,7 @@ from msgspec import NODEFAULT, structs
 
 from opconform.reference import Invalid
 from opconform.reference.dtypes import Array, bits
-from opconform.reference.operator import infer_outputs
+from opconform.reference.operator import infer_outputs, is_default
 from opconform.reference.operators import find
 from opconform.suites import CaseTensor
 
@@ -39,7 +39,7 @@ def _smaller(n: int, least: int) -> list[int]:
 def _changed(s: Specimen, values: Mapping[str, Array] | None = None, **fields: Any) -> Specimen:
     """Without outputs that the attributes no longer ask for, and without attributes at their defaults."""
     case, operator = structs.replace(s.case, **fields), find(s.case.op)
-    attrs = {name: value for name, value in case.attrs.items() if value != operator.attrs[name].default}
+    attrs = {name: value for name, value in case.attrs.items() if not is_default(operator.attrs[name], value)}
     outputs = {name: tensor for name, tensor in case.outputs.items() if tensor != CaseTensor()}
     if not operator.outputs:
         try:

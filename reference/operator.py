@@ -40,6 +40,12 @@ class Attribute:
     default: Any = NODEFAULT
 
 
+def is_default(attribute: Attribute, value: Any) -> bool:
+    """-0.0 is not 0.0."""
+    default = attribute.default
+    return bool(value == default and (value != 0 or np.signbit(value) == np.signbit(default)))
+
+
 class Work(NamedTuple):
     """The least that any implementation must do."""
 

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from opconform.reference.dtypes import FLOAT, INTEGER, STORAGE, Array, limits
+from opconform.reference.dtypes import FLOAT, INTEGER, STORAGE, Array, bits, limits
 
 from .draws import Draws
 
@@ -110,6 +110,12 @@ def _wide(draws: Draws, count: int, dtype: str) -> Array:
     return _bits(draws, count, dtype) >> draws.integers(count, 0, 8 * STORAGE[dtype].itemsize - 1)
 
 
+def _close(draws: Draws, count: int, dtype: str) -> Array:
+    """Four neighbouring values, which only their last bits tell apart."""
+    start = np.array(1.5 if dtype in FLOAT else limits(dtype)[1] // 8 * 4, STORAGE[dtype])
+    return (bits(start) + draws.integers(count, 0, 3).astype(bits(start).dtype)).view(start.dtype)
+
+
 def _sweep(draws: Draws, count: int, dtype: str, start: int = 0) -> Array:
     """Consecutive bit patterns."""
     storage = STORAGE[dtype]
@@ -128,8 +134,12 @@ PATTERNS: dict[str, Callable[..., Array]] = {
     "few": _few,
     "tiny": _tiny,
     "wide": _wide,
+    "close": _close,
+    "sorted": lambda draws, count, dtype: np.sort(_random(draws, count, dtype)),
     "tenths": lambda draws, count, dtype: np.full(count, 0.1 if dtype in FLOAT else 1),
     "sweep": _sweep,
     # These mean something only to the operators whose matrices use them, and are random data otherwise.
-    **dict.fromkeys(("ties", "specials", "peaks", "offset", "cancelling"), _random),
+    **dict.fromkeys(
+        ("ties", "specials", "peaks", "offset", "cancelling", "sparse", "zero", "binades"), _random
+    ),
 }

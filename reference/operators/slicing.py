@@ -75,7 +75,8 @@ class StridedSlice(Operator):
 
 
 class Pad(Operator):
-    """`numpy.pad`, with a pair of `paddings` for each axis. `value` is converted as in `cast`. A padding
+    """`numpy.pad`, with a pair of `paddings` for each axis. `value` is converted as in `cast`: from
+    f32, or for an integer tensor from f64, so that it can be any of that dtype's values. A padding
     must be less than the extent for reflect, and at most the extent for symmetric."""
 
     name = "pad"

@@ -107,6 +107,10 @@ def _standard(wide: bool) -> Iterator[Case]:
     yield from matrix("cast", ties, [(23, 35)], layouts=every_layout(wide), data=["ties"])
     finer = [(f"{source}=0.5,100", f"{target}=0.1,9") for source, target in product(QUANTIZED, QUANTIZED)]
     yield from matrix("cast", finer, [(19, 35)], data=["edges", "bits"])  # these saturate at both ends
+    halves = [
+        (f"{a}=0.5,100", f"{b}={s}") for a, b in product(QUANTIZED, QUANTIZED) for s in ("0.5,9", "0.7,100")
+    ]
+    yield from matrix("cast", halves, [(19, 35)])  # only the scale is shared, or only the zero point
     extremes = ["qasymm8=1e-30,0", "qasymm8=1e30,255", "qasymm8_signed=300,-128", "qasymm8_signed=1e-6,127"]
     others = ["f32", "f16", "s32", "bool", "qasymm8"]
     pairs = [*product(extremes, others), *product(others, extremes)]

@@ -1,68 +1,34 @@
 """Cases of the matrix products."""
 
-import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import product
 from typing import Any
 
-import numpy as np
 from msgspec import structs
 
-from opconform.reference.dtypes import FLOAT, Array
+from opconform.reference.dtypes import FLOAT
+from opconform.reference.operators import find
 
 from ..case import Case
 from ..catalogue import CATALOGUE, Suite
-from ..data import Sampler, makes_data
 from ..matrix import Shape, invalid, matrix
+from .product_data import CONV, FC, HYBRID, RNN, S8
 from .sizes import (
     LANDMARKS,
+    LONG_ROW,
     RAGGED_ROWS,
     SHARED_ROWS,
+    TAIL_LENGTHS,
     UNEVEN,
     boundaries,
-    cancelling,
     every_layout,
     named,
     tail_layouts,
     tails,
 )
 
-S8, FC, HYBRID, RNN, CONV = "matmul_s8", "fully_connected", "fully_connected_hybrid", "rnn", "transpose_conv"
 Size = tuple[int, int, int]  # M, N, K
-
-
-@makes_data(FC, HYBRID, RNN, CONV)
-def _operands(sampler: Sampler) -> dict[str, Array]:
-    """Weights are centred and small, so that results lie on both sides of every activation's corners."""
-    made = {}
-    for name, tensor in sampler.problem.inputs.items():
-        if name.endswith("weights") and tensor.dtype in FLOAT and sampler.pattern in ("random", "specials"):
-            reach = 3 / math.sqrt(max(tensor.width, 1))
-            made[name] = sampler.fill(name, partial(sampler.draws.uniform, low=-reach, high=reach))
-        elif sampler.pattern == "cancelling":
-            made[name] = (
-                cancelling(sampler, name, -1)
-                if name == "input"
-                else np.sign(sampler.generic(name, "positive"))
-            )
-        elif name.endswith("weights") and sampler.pattern == "tiny":  # so that the products are not tiny
-            made[name] = sampler.generic(name, "random") * 4096
-        else:
-            made[name] = sampler.generic(name)
-    if sampler.pattern == "specials":
-        made["bias"][[1, -2]] = np.nan
-    if sampler.pattern == "specials" and sampler.problem.op != HYBRID:
-        rows, weights = (made[name].reshape(-1, sampler.problem[name].width) for name in ("input", "weights"))
-        weights[0, -1] = -np.inf
-        if len(rows) > 3:  # else they would hide all other results
-            rows[0, -1], rows[1, 1], rows[-1, 0] = np.nan, np.nan, np.inf
-    if sampler.problem.op == HYBRID and sampler.pattern == "random":
-        # As in real models, so that LiteRT can run them. The other patterns have -128 too.
-        made["weights"] = np.maximum(made["weights"], -127)
-    if sampler.problem.op == HYBRID and sampler.pattern == "few":
-        made["input"][::2] = 0
-    return made
 
 
 def _products(
@@ -129,6 +95,8 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     yield from _products(op, dtypes[:1], [(33, 33, 2048), (33, 33, 2049)], data=telling)
     yield from _products(op, dtypes[:1], blocked[:1], activations, data=patterns.get(op, ["specials"]))
     yield from _products(op, dtypes, [(2, 5, 8300)], activations, ["offset"], telling)
+    deep = [(7, 19, LONG_ROW), (1, 19, LONG_ROW), (7, 9, 8300)]
+    yield from _products(op, dtypes, deep, activations, data=patterns.get(op, ["random", "specials"]))
     empty = [(0, 3, 4), (3, 0, 4)] + [(3, 4, 0)] * (op in (S8, RNN))
     tall = [(32769, 2, 3)] + [(2, 32769, 3)] * (op != RNN)
     yield from _products(
@@ -142,10 +110,20 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
         yield invalid(op, "too-deep", input=("s8", (1, 2**17)), weights=("s8", (1, 2**17)))
         yield invalid(op, "depths-differ", input=("s8", (2, 3)), weights=("s8", (2, 4)))
         return
-    if op != HYBRID:
+    idle = [f"zero={name}" for name in find(op).inputs if not name.endswith("weights")]
+    yield from _products(op, dtypes, [(1, 19, 35), (7, 19, 35)], activations[::2], data=idle)
+    if op == HYBRID:
+        yield from _products(
+            op, dtypes, [(4, 3, k) for k in (*TAIL_LENGTHS, *boundaries(wide))], data=["peaks"]
+        )
+        yield from _products(op, dtypes, [(9, 19, 70)], data=["binades"])
+        yield from _products(op, dtypes, [(2, 3, 2**17 - 1), (1, 3, 2**17 - 1)], data=["low", "high"])
+    else:
+        yield from _products(op, dtypes, [*deep, (70, 130, 300)], data=["sparse"])
+        yield from _products(op, ["f16"], [(1, 19, 35), (7, 19, 35)], data=["high"])
         yield from _products(op, ["f32"], [(1, 2, 2**19)], data=["tenths"])
         yield from _products(op, ["f16"], [(2, 3, 4100)], data=["tenths"])
-        yield from _products(op, ["f16"], [(1, 3, 256), (9, 3, 256)], data=["cancelling"])
+        yield from _products(op, ["f16"], [(1, 3, 256), (9, 3, 256), *deep], data=["cancelling"])
         yield from _products(op, dtypes, [(1, 19, 35), (7, 19, 35)], data=["tiny"])
     if op == RNN:
         rest = {"weights": ("f32", (4, 3)), "bias": ("f32", (4,)), "input": ("f32", (2, 3))}
@@ -196,6 +174,8 @@ def _conv_standard(wide: bool) -> Iterator[Case]:
     for kernel, stride in product(extents, extents[:4]):
         strides = [(stride, 2), (1, stride)]
         yield from _convolutions(["f32"], (2, 3, 4, 2), (3, kernel, 6 - kernel % 5), strides, data=["exact"])
+    for kernel in [(7, 7), (9, 9), (1, 17), (17, 2), (16, 16)]:
+        yield from _convolutions(FLOAT, (1, 9, 10, 2), (3, *kernel), [(1, 1), (2, 3), (8, 8)], data=["exact"])
     for n in tails("f32", wide):
         yield from _convolutions(FLOAT, (1, 2, 3, n), (2, 3, 2), paddings=["same"], data=["exact"])
         yield from _convolutions(
@@ -208,7 +188,8 @@ def _conv_standard(wide: bool) -> Iterator[Case]:
     yield from _convolutions(["f32"], (1, 65, 65, 1), (4, 2, 2), paddings=["valid"], data=["exact"])
     yield from _convolutions(["f32"], (1, 1, 1, 2**19), (1, 1, 1), paddings=["valid"], data=["tenths"])
     yield from _convolutions(["f16"], (1, 3, 3, 256), (3, 2, 2), paddings=["valid"], data=["cancelling"])
-    patterns = ["random", "specials", "wide", "tiny"]
+    patterns = ["random", "specials", "wide", "tiny", "high", "zero=input"]
+    yield from _convolutions(FLOAT, (1, 3, 3, 300), (5, 2, 2), data=["specials", "sparse"])
     yield from _convolutions(
         FLOAT, (2, 4, 3, 19), (21, 3, 4), [(2, 1)], layouts=every_layout(wide), data=patterns
     )

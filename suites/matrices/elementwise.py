@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import product
 
 import numpy as np
+from msgspec import structs
 
 from opconform.reference.dtypes import FLOAT, Array
 from opconform.reference.operators import find
@@ -16,6 +18,7 @@ from ..patterns import edge_values
 from .sizes import (
     LANDMARKS,
     LARGE,
+    LONG_ROW,
     RAGGED_COLUMNS,
     RAGGED_ROWS,
     SHARED_ROWS,
@@ -35,10 +38,14 @@ BROADCASTS: list[list[Shape]] = [
     [(2, 3, 4, 1), (3, 1, 1)],
     [(1, 28, 28, 32), (32,)],
     [(300, 3), (3,)],
+    *([(3, LONG_ROW), other] for other in [(LONG_ROW,), (3, 1), ()]),
+    *([other, (3, LONG_ROW)] for other in [(LONG_ROW,), (3, 1), ()]),
     [(), ()],
     [(0, 3), (3,)],
     [(4, 1), (0,)],
 ]
+# For which a kernel may take a short cut.
+SCALARS = (0.0, -0.0, 1.0, -1.0, 0.5, 6e-8, 1e-40, 3e38, "inf", "-inf", "nan")
 
 
 @makes_data(SCALE)
@@ -121,6 +128,15 @@ def _smoke(op: str, dtypes: list[str]) -> Iterator[Case]:
     yield from matrix(op, dtypes[:1], shapes, layouts=UNEVEN, data=["random", "edges"])
 
 
+def _scalar_operands(op: str) -> Iterator[Case]:
+    for place, name in enumerate(find(op).inputs):
+        shapes: list[Shape] = [(3, 70), (3, 70)]
+        shapes[place] = ()
+        for case, value in product(matrix(op, FLOAT, [shapes], data=["bits"]), SCALARS):
+            inputs = case.inputs | {name: structs.replace(case.inputs[name], values=(value,))}
+            yield structs.replace(case, name=f"{case.name}/{name}={value}", inputs=inputs)
+
+
 def _standard(op: str, dtypes: list[str], wide: bool) -> Iterator[Case]:
     names, layouts = list(find(op).inputs), every_layout(wide)
     for dtype in dtypes:
@@ -139,6 +155,9 @@ def _standard(op: str, dtypes: list[str], wide: bool) -> Iterator[Case]:
     yield from matrix(op, dtypes, _alike(op, LANDMARKS))
     yield from matrix(op, dtypes, _alike(op, RAGGED_ROWS), layouts=["padded"])
     yield from matrix(op, dtypes, _alike(op, [(7, 67)]), layouts=layouts, data=["bits", "wide", "tiny"])
+    yield from matrix(op, dtypes, _alike(op, [(3, LONG_ROW)]), data=["edges", "bits", "tiny"])
+    if op in ("div", "prelu"):
+        yield from _scalar_operands(op)
     shapes = _alike(op, [(), (0,), (9, 1), (2, 3, 1, 2, 3, 5), (32769, 2), SHARED_ROWS])
     yield from matrix(op, dtypes, shapes + BROADCASTS * (len(names) - 1), layouts=layouts)
     yield invalid(op, "u16", **dict.fromkeys(names, ("u16", (3,))))  # type: ignore[arg-type]
@@ -157,6 +176,13 @@ def _standard(op: str, dtypes: list[str], wide: bool) -> Iterator[Case]:
         yield from matrix(op, mixed, [[(9, 67)] * 2, *BROADCASTS[:10]], layouts=layouts)
         saturating = [(x, alpha, f"{x.partition('=')[0]}=0.01,20") for x, alpha, *_ in mixed]
         yield from matrix(op, saturating, [[(9, 67)] * 2], layouts=UNEVEN)
+        # Outputs that share only the scale or the zero point, and that overflow 16 and 32 bits; and
+        # codes whose product takes 17.
+        for dtype, top in [("qasymm8", 255), ("qasymm8_signed", 127)]:
+            outputs = ["0.5,10", "0.7,100", f"{2**-12},100", f"{2**-28},100"]
+            types = [(f"{dtype}=0.5,100", f"{dtype}=0.01,90", f"{dtype}={output}") for output in outputs]
+            types.append((f"{dtype}=1,{top}", f"{dtype}=1,{top - 255}", f"{dtype}=256,{top}"))
+            yield from matrix(op, types, [[(9, 67)] * 2], layouts=["dense", "aligned"])
         yield from matrix(op, mixed, _alike(op, [SHARED_ROWS, *RAGGED_ROWS]), layouts=["padded"])
 
 

@@ -45,6 +45,10 @@ def _indices(sampler: Sampler) -> dict[str, Array]:
     name, last = list(problem.inputs)[1], max(problem["input"].shape[problem.attrs.get("axis", 0)] - 1, 0)
     indices = sampler.draws.integers(problem[name].size, 0, last).astype("i4")
     indices[:3] = [last, 0, last][: len(indices)]
+    if sampler.pattern == "sorted":  # one run of rows, but for a swapped pair that its ends do not betray
+        indices = np.arange(len(indices), dtype="i4") % (last + 1)
+        pair = indices[len(indices) // 3 :][:2]
+        pair[:] = pair[::-1]
     return {"input": movable(sampler), name: indices.reshape(problem[name].shape)}
 
 
@@ -117,6 +121,10 @@ def _rejected(op: str) -> Iterator[Case]:
     for dtype, why, width in product(ELEMENT_SIZES, NEAR_MISSES, (3, 64)):
         tensors = {"input": (dtype, (5, width)), name: ("s32", (2,), [0, BAD_INDICES[why]])}
         yield invalid(op, f"{why}-last-{dtype}-width-{width}", None, **tensors)
+    for count, place in [(300, 299), (4200, 2049), (4200, 4199)]:
+        indices = [5 if i == place else 1 for i in range(count)]
+        tensors = {"input": ("f32", (5, 3)), name: ("s32", (count,), indices)}
+        yield invalid(op, f"past-end-at-{place}-of-{count}", None, **tensors)
     yield invalid(op, "empty-table", None, input=("f32", (0, 4)), **{name: ("s32", (1,), [0])})
     yield invalid(op, "empty-rows", None, input=("f32", (5, 0)), **{name: ("s32", (2,), [0, 5])})
     yield invalid(op, "float-indices", None, input=("f32", (5, 4)), **{name: ("f32", (2,))})
@@ -148,6 +156,7 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
     yield from matrix(op, ANY, [_table(op, *size) for size in sizes], layouts=layouts, data=["edges"])
     shapes = [_table(op, (6, n), 9) for _, n in (SHARED_ROWS, *RAGGED_ROWS)]
     yield from matrix(op, ELEMENT_SIZES, shapes, layouts=["padded"], data=["bits"])
+    yield from matrix(op, ELEMENT_SIZES, [_table(op, (70, n), 64) for n in (1, 35)], data=["sorted"])
     sizes = [((2000, 384), 128), ((9, 4099), 520)] if core else [((500, 64), 700)]
     yield from matrix(op, ["f32"], [_table(op, *size) for size in sizes])
     if wide:
@@ -165,7 +174,7 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
         shapes = [_table(op, (3,), n) for _, n in (SHARED_ROWS, *RAGGED_ROWS)]
         yield from matrix(op, ELEMENT_SIZES, shapes, layouts=["padded"], data=["bits"])
     else:
-        shapes = [[(4, 5, 37), indices] for indices in [(), (7,), (2, 19), (2, 1, 3), (0, 2)]]
+        shapes = [[(4, 5, 37), indices] for indices in [(), (7,), (2, 19), (2, 1, 3), (2, 3, 2, 4), (0, 2)]]
         yield from matrix(
             op, ELEMENT_SIZES, shapes, [{"axis": a} for a in (0, 1, 2, -1, -3)], layouts, ["bits"]
         )
@@ -179,6 +188,10 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
             indices = ("s32", (64,), [BAD_INDICES[why] if i == place else 1 for i in range(64)])
             name = f"last-axis-{why}-{dtype}-at-{place}"
             yield invalid(op, name, {"axis": 1}, input=(dtype, (2, 5)), indices=indices)
+        yield from matrix(op, ELEMENT_SIZES, [[(3, 70), (64,)]], [{"axis": 1}], data=["sorted"])
+        for axis in range(3):  # an index that any other axis would hold
+            table = ("f32", tuple(5 if other == axis else 9 for other in range(3)))
+            yield invalid(op, f"past-axis-{axis}", {"axis": axis}, input=table, indices=("s32", (1,), [5]))
         yield invalid(op, "axis", {"axis": 2}, input=("f32", (5, 3)), indices=("s32", (2,)))
 
 

@@ -61,6 +61,8 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     for block, margin in product([(1, 1), (2, 1), (1, 3), (2, 2), (3, 4), (5, 2)], margins):
         yield from _blocks(op, ["qasymm8_signed"], (3, 4, 5, 1), block, margin, ["dense"])
         yield from _blocks(op, ["f32"], (2, 4, 5, 3), block, margin, layouts if wide else ["padded"])
+    for block in [(8, 8), (17, 3), (3, 17)]:
+        yield from _blocks(op, ELEMENT_SIZES, (2, 8, 7, 3), block, [[9, 1], [2, 18]])
     grids = [
         (0, 2, 2, 3),
         (1, 0, 2, 3),

@@ -7,7 +7,7 @@ import numpy as np
 from opconform.reference.dtypes import FLOAT, QUANTIZED, Array, limits
 
 from ..data import Sampler, makes_data
-from .sizes import cancelling
+from .sizes import binades, cancelling
 
 REDUCTIONS = tuple(f"reduce_{name}" for name in ("mean", "sum", "prod", "min", "max"))
 
@@ -58,7 +58,7 @@ def _factors(sampler: Sampler, length: int) -> Array:
     if sampler.pattern == "cancelling":  # the product fits f16, but a partial product does not
         huge = cancelling(sampler, "input", axis := _axes(sampler)[0])
         place = np.indices(huge.shape, sparse=True)[axis] % (length // 2)
-        return np.where(place % 32 == 0, np.where(huge > 0, huge, -1 / huge), np.sign(huge))
+        return np.where(place % (length // 8) == 0, np.where(huge > 0, huge, -1 / huge), np.sign(huge))
     if sampler.pattern == "exact":
         sizes, rare = np.array([2.0, 0.5]), min(1.0, 6 / length)
         return sampler.fill(
@@ -100,6 +100,8 @@ def _reduced(sampler: Sampler) -> dict[str, Array]:
         values = _factors(sampler, length)
     elif pattern == "cancelling":
         values = cancelling(sampler, "input", _axes(sampler)[0])
+    elif pattern == "binades":
+        values = binades(sampler)
     elif adds and tensor.dtype in QUANTIZED and pattern in ("random", "exact"):
         values = _codes(sampler, length)
     elif adds and tensor.dtype == "f16" and pattern == "exact" and length > 512:
@@ -116,6 +118,8 @@ def _reduced(sampler: Sampler) -> dict[str, Array]:
         values = sampler.generic("input")
     if op == "quantize_symmetric" and pattern == "few":
         values[::2] = 0
+    if op == "reduce_prod" and pattern == "specials":  # a zero does not settle a product that has NaN or inf
+        values = planted(sampler, values, [None, 0, None])
     return {"input": with_specials(sampler, values) if pattern == "specials" else values}
 
 

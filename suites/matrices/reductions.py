@@ -15,6 +15,7 @@ from .reduced_data import REDUCTIONS
 from .sizes import (
     LANDMARKS,
     LARGE,
+    LONG_ROW,
     RAGGED_ROWS,
     SHARED_ROWS,
     TAIL_LENGTHS,
@@ -85,9 +86,9 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     yield from matrix(op, ["f32"], [(3, n) for n in boundaries(wide)], [_over(op, 0)])
     yield from matrix(op, ["f32"], [(n, 3) for n in (257, 65537)], [_over(op, 1)], layouts)
     yield from matrix(op, dtypes, [(300_007,)], [_over(op, 0)], data=telling)
-    patterns = ["random", "specials", "negative", "positive", "few"]
-    patterns += [] if op == "reduce_prod" else ["high", "low", "tiny", "wide"]
-    patterns += ["edges", "bits"] if op.endswith(("min", "max")) else []
+    extremes = [] if op == "reduce_prod" else ["high", "low", "tiny", "wide"]
+    extremes += ["edges", "bits", "close", "sorted"] if op.endswith(("min", "max")) else []
+    patterns = ["random", "specials", "negative", "positive", "few", *extremes]
     yield from both_ways(
         dtypes, [37], 35, layouts=layouts if thorough else ["dense", "aligned"], data=patterns
     )
@@ -95,10 +96,13 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
         dtypes if thorough else FLOAT, [3], 35, layouts=layouts if wide else ["dense"], data=patterns
     )
     if op in (MEAN, "reduce_sum", "reduce_prod"):
-        yield from both_ways(["f16"], [256], 19, data=["cancelling"])
+        yield from both_ways(["f16"], [256, 1024, 8192], 19, data=["cancelling"])
         yield from both_ways(FLOAT, [1], 35, data=["tiny"])
-    if op != "reduce_prod":
+    if op == "reduce_prod":
+        yield from both_ways(dtypes, [700, 17000], 8, data=["specials"])
+    else:
         yield from both_ways(dtypes, [700, 17000], 8, data=["specials", "few", "negative", "positive"])
+        yield from both_ways(dtypes, [LONG_ROW], 8, data=extremes)
     for axis in (0, 2, 5, -1, -6):
         yield from matrix(
             op, dtypes if thorough else ["f32"], [(2, 3, 4, 1, 2, 5)], [_over(op, axis)], layouts
@@ -168,6 +172,9 @@ def _sums(op: str, wide: bool) -> Iterator[Case]:
             types = [(f"{dtype}=0.5,20", f"{dtype}={step * factor:.6g},61") for factor in (1, 2, 3.3)]
             yield from matrix(op, types, [(35, length)], [{"axes": [1]}], data=["exact"])
             yield from matrix(op, types, [(length, 35)], [{"axes": [0]}], data=["exact"])
+        # An output that shares only the input's scale, or only its zero point.
+        halves = [(f"{dtype}=0.5,20", f"{dtype}={output}") for output in ("0.5,61", "0.7,20")]
+        yield from matrix(op, halves, [(9, 19)], [{"axes": axes} for axes in ([], [0], [1])])
     # 255 times this many is past 2^31.
     count = 8_500_000
     overflowing = [("qasymm8=1,0", f"qasymm8={2 if op == MEAN else 2 * count},0")]

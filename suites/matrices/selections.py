@@ -11,6 +11,7 @@ from ..matrix import Shape, invalid, matrix
 from .sizes import (
     LANDMARKS,
     LARGE,
+    LONG_ROW,
     RAGGED_COLUMNS,
     RAGGED_ROWS,
     SHARED_ROWS,
@@ -40,8 +41,9 @@ def _top_standard(wide: bool) -> Iterator[Case]:
     yield from matrix(
         "top_k", dtypes if wide else ["f32"], [(4, n) for n in boundaries(wide)], _k(6), data=["peaks"]
     )
-    patterns = ["few", "specials", "edges", "bits", "negative", "tiny", "low", "high"]
+    patterns = ["few", "specials", "edges", "bits", "negative", "tiny", "low", "high", "close", "sorted"]
     yield from matrix("top_k", dtypes, [(9, 70)], _k(1, 70), layouts if wide else ["dense"], patterns)
+    yield from matrix("top_k", dtypes, [(3, LONG_ROW)], _k(70), data=patterns)
     for shape in LANDMARKS:
         yield from matrix("top_k", dtypes, [shape], _k(shape[1]))
     yield from matrix("top_k", dtypes, [(2, 700)], _k(257, 700), UNEVEN, ["few", "random"])
@@ -84,6 +86,9 @@ def _norm_standard(wide: bool) -> Iterator[Case]:
         data=["offset"],
     )
     yield from matrix(NORM, ["f16"], _images((1, 8, 8, 35), (3, 7, 7, 1)), layouts=layouts, data=["offset"])
+    patterns = ["offset", "specials", "wide", "high"]
+    yield from matrix(NORM, FLOAT, _images((2, 8, 16, 19), (1, 32, 64, 5)), data=patterns)
+    yield from matrix(NORM, FLOAT, _images((2, 5, 3, 35)), [{"epsilon": 0.0}])
     epsilons = [{}, {"epsilon": 0.5}, {"epsilon": 1e-12}]
     yield from matrix(
         NORM, FLOAT, _images((2, 5, 3, 35)), epsilons, layouts, ["random", "specials", "wide", "high"]
@@ -125,8 +130,9 @@ def _quantize_standard(wide: bool) -> Iterator[Case]:
     yield from matrix(
         QUANTIZE, FLOAT if wide else ["f32"], [(4, n) for n in boundaries(wide)], data=["peaks"]
     )
-    patterns = ["random", "few", "negative", "wide", "high", "specials"]
+    patterns = ["random", "few", "negative", "wide", "high", "specials", "binades"]
     yield from matrix(QUANTIZE, FLOAT, [(9, 67), (9, 1)], layouts=layouts, data=patterns)
+    yield from matrix(QUANTIZE, FLOAT, [(9, LONG_ROW)], data=patterns)
     yield from matrix(QUANTIZE, ["f16"], [(9, 67)], data=["tiny"])
     yield from matrix(QUANTIZE, FLOAT, [(0, 3), (257, 3), (65537, 2), (128, 768)], layouts=layouts)
     yield from matrix(QUANTIZE, FLOAT, [SHARED_ROWS, (131, 1)], layouts=layouts)

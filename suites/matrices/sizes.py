@@ -27,6 +27,7 @@ SHARED_ROWS = (2, 16412)
 RAGGED_ROWS = tuple((2, n) for n in (3, 13, 23, 25, 35, 45, 55, 57))
 # Rows of one element, which a kernel may walk as one long row.
 RAGGED_COLUMNS = tuple((n, 1) for _, n in (*RAGGED_ROWS, SHARED_ROWS))
+LONG_ROW = 2100  # kernels often have another method for long rows, which must meet every pattern too
 LARGE = (16384, 4096)  # for benchmarks: far larger than any cache
 HUGE = 2**31 + 77  # elements: past what 31 bits can count
 STREAMED = 2_100_001  # f32 elements: enough for kernels to write past the cache
@@ -55,6 +56,13 @@ def cancelling(sampler: Sampler, name: str, axis: int) -> Array:
     sizes = sampler.fill(name, lambda n: sampler.draws.integers(n, 28, 31) * 1024)
     later = np.indices(sizes.shape, sparse=True)[axis] >= sizes.shape[axis] // 2
     return np.where(later, -sizes, sizes)
+
+
+def binades(sampler: Sampler) -> Array:
+    """Rows of every size, from nearly the least normal number to nearly the greatest."""
+    values = sampler.generic("input")
+    reach = np.finfo(values.dtype).maxexp * 7 // 8 - 2
+    return np.asarray(np.ldexp(values, np.linspace(-reach, reach, len(values), dtype="i4")[:, None]))
 
 
 def named(name: str, cases: Iterable[Case]) -> Iterator[Case]:

@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from opconform.reference.dtypes import ANY
 
@@ -143,6 +144,9 @@ def _slice_bench() -> Iterator[Case]:
     yield from named("layer", _slices(["f32"], (1, 112, 112, 32), [at[:, 1:111, 1:111]], data="random"))
 
 
+PAD_VALUES = (-2.7, 0.125, 1.7, -0.0, 1e-40, 1e6, 2**24 + 1, 3e9, -3e9, "inf", "-inf", "nan")
+
+
 def _pads(paddings: list[list[list[int]]], modes: tuple[str, ...] = MODES) -> list[dict[str, Any]]:
     return [
         {"paddings": p} | ({"value": 1.5} if mode == "constant" else {"mode": mode})
@@ -164,10 +168,7 @@ def _pad_standard(wide: bool) -> Iterator[Case]:
         yield from matrix(
             "pad", ANY, [(rows, n - n // 9)], _pads([[[1, 0], [0, n // 9]]], MODES[:1]), data=["bits"]
         )
-    values = [
-        {"paddings": [[1, 0], [2, 19]]} | value
-        for value in [{}, *({"value": v} for v in (-2.7, 1e6, 2**24 + 1, 0.125))]
-    ]
+    values = [{"paddings": [[1, 0], [2, 19]]} | value for value in [{}, *({"value": v} for v in PAD_VALUES)]]
     yield from matrix("pad", [*ANY, "qasymm8=0.25,3"], [(2, 21)], values, data=["edges"])
     yield from matrix("pad", ANY, [(4, 3, 70)], _pads([[[3, 1], [0, 2], [16, 69]]]), layouts, ["edges"])
     yield from matrix(
@@ -222,6 +223,9 @@ def _split_standard(wide: bool) -> Iterator[Case]:
     sizes = [[12], [-1], [0, 12, 0], [12, -1], [1] * 12, [4, 4, 4]]
     shapes = [(12,), (12, 0), (12, 1, 2, 2, 3, 5)]
     yield from matrix("split", ["f32"], shapes, [{"sizes": one} for one in sizes], every_layout(wide))
+    for pieces, axis in [(70, 0), (70, 1), (260, 1)]:
+        cut = matrix("split", ["u8"], [(2 * pieces,) * 2], [{"sizes": [2] * pieces, "axis": axis}])
+        yield structs.replace(next(cut), name=f"u8/{pieces}-pieces/axis={axis}")
     for n in boundaries(wide):
         yield from matrix("split", ["u8"], [(2, n + 40)], [{"sizes": [n, 40], "axis": 1}], data=["bits"])
     broken: dict[str, dict[str, Any]] = {
