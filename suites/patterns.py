@@ -1,7 +1,7 @@
 """Patterns of values that suit any operator. Each gives `count` numbers for a dtype."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -95,12 +95,12 @@ def _few(draws: Draws, count: int, dtype: str) -> Array:
     return draws.choice(count, np.array([low, low + 1, high - 1, high]))
 
 
-def _tiny(draws: Draws, count: int, dtype: str) -> Array:
-    """Subnormals, and the first normal values."""
+def _tiny(draws: Draws, count: int, dtype: str, top: float = 2) -> Array:
+    """Subnormals, and the first normal values up to `top` times the least."""
     if dtype not in FLOAT:
         return draws.integers(count, 0, 3)
     info = np.finfo(STORAGE[dtype])
-    return draws.uniform(count, -1, 2) * float(info.tiny)
+    return draws.uniform(count, -1, top) * float(info.tiny)
 
 
 def _wide(draws: Draws, count: int, dtype: str) -> Array:
@@ -133,6 +133,7 @@ PATTERNS: dict[str, Callable[..., Array]] = {
     "low": _extreme(0),
     "few": _few,
     "tiny": _tiny,
+    "subnormal": partial(_tiny, top=0.5),
     "wide": _wide,
     "close": _close,
     "sorted": lambda draws, count, dtype: np.sort(_random(draws, count, dtype)),

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from . import movement_faults, reduction_faults, rounding_faults  # noqa: F401  they register their families
+# These register their families.
+from . import movement_faults, reduction_faults, rounding_faults, shortcut_faults  # noqa: F401
 from .families import FAMILIES
 from .planting import Planted
 

@@ -105,8 +105,9 @@ def _standard(wide: bool) -> Iterator[Case]:
             (f"{source}=0.5,100", f"{target}={scale}") for source in QUANTIZED for scale in ("1,3", "0.3,9")
         ]
     yield from matrix("cast", ties, [(23, 35)], layouts=every_layout(wide), data=["ties"])
-    finer = [(f"{source}=0.5,100", f"{target}=0.1,9") for source, target in product(QUANTIZED, QUANTIZED)]
-    yield from matrix("cast", finer, [(19, 35)], data=["edges", "bits"])  # these saturate at both ends
+    for scale in (0.1, 0.001, 1e-8):  # these saturate at both ends, and overflow 16 and 32 bits on the way
+        finer = [(f"{a}=0.5,100", f"{b}={scale},9") for a, b in product(QUANTIZED, QUANTIZED)]
+        yield from matrix("cast", finer, [(19, 35)], data=["edges", "bits"])
     halves = [
         (f"{a}=0.5,100", f"{b}={s}") for a, b in product(QUANTIZED, QUANTIZED) for s in ("0.5,9", "0.7,100")
     ]

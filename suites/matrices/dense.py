@@ -190,6 +190,7 @@ def _conv_standard(wide: bool) -> Iterator[Case]:
     yield from _convolutions(["f16"], (1, 3, 3, 256), (3, 2, 2), paddings=["valid"], data=["cancelling"])
     patterns = ["random", "specials", "wide", "tiny", "high", "zero=input"]
     yield from _convolutions(FLOAT, (1, 3, 3, 300), (5, 2, 2), data=["specials", "sparse"])
+    yield from _convolutions(FLOAT, (1, 2, 3, 19), (5, 2, 2), data=["specials"])  # no NaN hides 0 x inf
     yield from _convolutions(
         FLOAT, (2, 4, 3, 19), (21, 3, 4), [(2, 1)], layouts=every_layout(wide), data=patterns
     )

@@ -87,7 +87,7 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     yield from matrix(op, ["f32"], [(n, 3) for n in (257, 65537)], [_over(op, 1)], layouts)
     yield from matrix(op, dtypes, [(300_007,)], [_over(op, 0)], data=telling)
     extremes = [] if op == "reduce_prod" else ["high", "low", "tiny", "wide"]
-    extremes += ["edges", "bits", "close", "sorted"] if op.endswith(("min", "max")) else []
+    extremes += ["edges", "bits", "close", "sorted", "subnormal"] if op.endswith(("min", "max")) else []
     patterns = ["random", "specials", "negative", "positive", "few", *extremes]
     yield from both_ways(
         dtypes, [37], 35, layouts=layouts if thorough else ["dense", "aligned"], data=patterns

@@ -43,7 +43,7 @@ def _top_standard(wide: bool) -> Iterator[Case]:
     )
     patterns = ["few", "specials", "edges", "bits", "negative", "tiny", "low", "high", "close", "sorted"]
     yield from matrix("top_k", dtypes, [(9, 70)], _k(1, 70), layouts if wide else ["dense"], patterns)
-    yield from matrix("top_k", dtypes, [(3, LONG_ROW)], _k(70), data=patterns)
+    yield from matrix("top_k", dtypes, [(3, LONG_ROW)], _k(70), data=[*patterns, "subnormal"])
     for shape in LANDMARKS:
         yield from matrix("top_k", dtypes, [shape], _k(shape[1]))
     yield from matrix("top_k", dtypes, [(2, 700)], _k(257, 700), UNEVEN, ["few", "random"])
