@@ -98,7 +98,7 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     deep = [(7, 19, LONG_ROW), (1, 19, LONG_ROW), (7, 9, 8300)]
     yield from _products(op, dtypes, deep, activations, data=patterns.get(op, ["random", "specials"]))
     empty = [(0, 3, 4), (3, 0, 4)] + [(3, 4, 0)] * (op in (S8, RNN))
-    tall = [(32769, 2, 3)] + [(2, 32769, 3)] * (op != RNN)
+    tall = [(32769, 2, 3)] + [(2, 32769, 3), (*SHARED_ROWS, 3)] * (op != RNN)
     yield from _products(
         op,
         dtypes,

@@ -78,14 +78,10 @@ def _norm_standard(wide: bool) -> Iterator[Case]:
     yield from matrix(
         NORM, ["f32"], _images(*(s for n in boundaries(wide)[::2] for s in [(1, n, 1, 2), (1, 2, 2, n)]))
     )
-    yield from matrix(
-        NORM,
-        ["f32"],
-        _images((1, 2, 2, 35), (2, 4, 4, 19), (1, 8, 8, 35), (3, 7, 7, 1)),
-        layouts=layouts,
-        data=["offset"],
-    )
-    yield from matrix(NORM, ["f16"], _images((1, 8, 8, 35), (3, 7, 7, 1)), layouts=layouts, data=["offset"])
+    # Over 49 pixels the mean is inexact, even of f16.
+    offset = _images((1, 8, 8, 35), (1, 7, 7, 35), (3, 7, 7, 1))
+    yield from matrix(NORM, FLOAT, offset, layouts=layouts, data=["offset"])
+    yield from matrix(NORM, ["f32"], _images((1, 2, 2, 35), (2, 4, 4, 19)), layouts=layouts, data=["offset"])
     patterns = ["offset", "specials", "wide", "high"]
     yield from matrix(NORM, FLOAT, _images((2, 8, 16, 19), (1, 32, 64, 5)), data=patterns)
     yield from matrix(NORM, FLOAT, _images((2, 5, 3, 35)), [{"epsilon": 0.0}])
