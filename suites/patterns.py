@@ -113,7 +113,8 @@ def _wide(draws: Draws, count: int, dtype: str) -> Array:
 def _close(draws: Draws, count: int, dtype: str) -> Array:
     """Four neighbouring values, which only their last bits tell apart."""
     start = np.array(1.5 if dtype in FLOAT else limits(dtype)[1] // 8 * 4, STORAGE[dtype])
-    return (bits(start) + draws.integers(count, 0, 3).astype(bits(start).dtype)).view(start.dtype)
+    codes: Array = bits(start) + draws.integers(count, 0, 3).astype(bits(start).dtype)
+    return codes.view(start.dtype)
 
 
 def _sweep(draws: Draws, count: int, dtype: str, start: int = 0) -> Array:

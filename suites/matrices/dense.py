@@ -174,8 +174,8 @@ def _conv_standard(wide: bool) -> Iterator[Case]:
     for kernel, stride in product(extents, extents[:4]):
         strides = [(stride, 2), (1, stride)]
         yield from _convolutions(["f32"], (2, 3, 4, 2), (3, kernel, 6 - kernel % 5), strides, data=["exact"])
-    for kernel in [(7, 7), (9, 9), (1, 17), (17, 2), (16, 16)]:
-        yield from _convolutions(FLOAT, (1, 9, 10, 2), (3, *kernel), [(1, 1), (2, 3), (8, 8)], data=["exact"])
+    for window in [(7, 7), (9, 9), (1, 17), (17, 2), (16, 16)]:
+        yield from _convolutions(FLOAT, (1, 9, 10, 2), (3, *window), [(1, 1), (2, 3), (8, 8)], data=["exact"])
     for n in tails("f32", wide):
         yield from _convolutions(FLOAT, (1, 2, 3, n), (2, 3, 2), paddings=["same"], data=["exact"])
         yield from _convolutions(
