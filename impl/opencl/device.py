@@ -29,7 +29,7 @@ GPU_DEFAULTS = {
     "rows": (64, 8),
     "columns": (128, 4),
     "columns-arg": (128, 8),
-    "top_k": (128, 4),
+    "top_k": (128, 8),
 }
 
 

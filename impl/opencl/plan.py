@@ -55,7 +55,7 @@ def _team(loop: Loop, variant: Variant, length: int, vectors: int, compute_units
         share = 32 if few_rows else CPU_RUN
         if variant.gpu:
             share = variant.batch if vectors or few_rows else variant.tail_batch
-        if variant.primitive == "top_k":  # a round costs a tree, and one member's share
+        if variant.primitive == "top_k":  # every round costs a tree, so teams stay small
             share = 16 if few_rows else 128
         return min(variant.group, 1 << (_ceil(max(pieces, 1), share) - 1).bit_length())
     if not variant.gpu:
