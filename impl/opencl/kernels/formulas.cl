@@ -60,12 +60,13 @@
     return a / b;
 {% endmacro %}
 
+{# Oclgrind 21.10 gets the min of a vector and a scalar wrong, so the 1 is a vector. #}
 {% macro logical_and(n) %}
-    return (a != 0) & (b != 0) & 1;
+    return min(min(a, b), (int{{ n }})1);
 {% endmacro %}
 
 {% macro logical_or(n) %}
-    return ((a | b) != 0) & 1;
+    return min(a | b, (int{{ n }})1);
 {% endmacro %}
 
 {% macro logical_not(n) %}
