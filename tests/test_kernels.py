@@ -139,3 +139,19 @@ ENTRY = st.builds(slice, BOUND, BOUND, st.sampled_from([1, 2, 3, -1, -2])) | st.
 def test_any_subscript(cpu, entries, ellipsis_at):
     index = (*entries[:ellipsis_at], *[...] * (ellipsis_at <= len(entries)), *entries[ellipsis_at:])
     assert failures(cpu, matrix("strided_slice", ["u16"], [(3, 4, 7)], [subscript(index)], ["padded"])) == []
+
+
+@pytest.mark.parametrize("turn", [1, 2, 3])
+def test_the_suite_sees_a_last_row_lost_in_any_turn_of_a_vector_loop(pocl, turn):
+    device = open_device(pocl)
+    device.is_gpu, right = True, device.render
+    cases = [case for case in built_in("standard", ["instance_norm"]) if "x1x19" in case.id]
+    assert failures(device, cases) == []
+
+    def losing(variant):
+        guard = f"if (level + {turn} < depth) total = combine{variant.lanes}("
+        wrong = guard.replace("<", "+ 1 <") if variant.formula == "deviation" else guard
+        return right(variant).replace(guard, wrong)
+
+    device.render = losing
+    assert {failure.split("/")[1] for failure in failures(device, cases)} == {"f16", "f32"}

@@ -13,6 +13,7 @@ from ..catalogue import CATALOGUE, Suite
 from ..matrix import Shape, invalid, matrix
 from .reduced_data import REDUCTIONS
 from .sizes import (
+    COLUMN_LENGTHS,
     LANDMARKS,
     LARGE,
     LONG_ROW,
@@ -78,6 +79,9 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     yield from matrix(op, dtypes, [(3, 5, 19)], [_over(op, 1), _over(op, 2)], ["padded"])
     yield from matrix(op, dtypes, [(3, 5, 7, 19)], [_over(op, 1)], ["padded"])  # no two axes can be joined
     yield from matrix(op, dtypes, [SHARED_ROWS], [_over(op, 0)], UNEVEN)
+    # Columns that end in each turn of an unrolled loop: in one pass, and in the pass after chunks of 16.
+    ends = [(n, 19) for n in COLUMN_LENGTHS] + [(16 * n, w) for n in COLUMN_LENGTHS[:4] for w in (16, 19)]
+    yield from matrix(op, dtypes, ends, [_over(op, 0)], ["aligned"], telling)
     # Columns that are shared out, in one pass and in two.
     yield from matrix(op, dtypes, [(7, 2100), (515, 2100)], [_over(op, 0)], data=telling)
     # With so many rows, each may be left to one worker.

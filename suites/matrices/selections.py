@@ -9,6 +9,7 @@ from ..case import Case
 from ..catalogue import CATALOGUE, Suite
 from ..matrix import Shape, invalid, matrix
 from .sizes import (
+    COLUMN_LENGTHS,
     LANDMARKS,
     LARGE,
     LONG_ROW,
@@ -73,6 +74,7 @@ def _norm_standard(wide: bool) -> Iterator[Case]:
     for n in tails("f32", wide):
         yield from matrix(NORM, FLOAT, _images((2, 3, 2, n)), layouts=tail_layouts(n, wide))
     yield from matrix(NORM, FLOAT, _images(*((1, 2, rows, n) for rows, n in LANDMARKS)))
+    yield from matrix(NORM, FLOAT, _images(*((1, n, 1, 19) for n in COLUMN_LENGTHS)), layouts=["aligned"])
     yield from matrix(NORM, ["f32"], _images((1, 512, 512, 1)), data=["tenths"])
     yield from matrix(NORM, ["f32"], _images(*((2, 1, n, 1) for n in tails("f32", wide))))
     yield from matrix(

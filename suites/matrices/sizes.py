@@ -27,6 +27,7 @@ SHARED_ROWS = (2, 16412)
 RAGGED_ROWS = tuple((2, n) for n in (3, 13, 23, 25, 35, 45, 55, 57))
 # Rows of one element, which a kernel may walk as one long row.
 RAGGED_COLUMNS = tuple((n, 1) for _, n in (*RAGGED_ROWS, SHARED_ROWS))
+COLUMN_LENGTHS = range(9, 17)  # each remainder after a turn of eight rows
 LONG_ROW = 2100  # kernels often have another method for long rows, which must meet every pattern too
 LARGE = (16384, 4096)  # for benchmarks: far larger than any cache
 HUGE = 2**31 + 77  # elements: past what 31 bits can count
