@@ -135,6 +135,8 @@ def _images(sampler: Sampler) -> dict[str, Array]:
     values = sampler.generic("input")
     if sampler.pattern == "random":
         values *= draws.uniform(batch * channels, 0.01, 4).astype(values.dtype).reshape(batch, 1, 1, channels)
+    if sampler.pattern == "peaks":  # the variance shows whether the last pixel counts once
+        values[:, -1:, -1:] = 1000
     if sampler.pattern == "specials":
         values[0, -1, -1, ::3], values[-1, 0, 0, 1::5] = np.nan, np.inf
     return made | {"input": values}

@@ -160,6 +160,8 @@ def _passes(op: str, dtypes: Iterable[str]) -> Iterator[Case]:
         yield from matrix(op, [_keen(op, dtype, 2 * n)], [(2, count, n)], [_over(op, 0, 2)], data=["exact"])
         if op == "reduce_sum" and dtype in QUANTIZED:
             yield from matrix(op, [dtype], [(n + 1, count, 2, 2, n)], [_over(op, 0, 2, 4)], data=["exact"])
+    if op == "reduce_sum":  # a middle pass whose columns are shared out
+        yield from matrix(op, QUANTIZED, [(6, 2, 5, 2, 2, 600)], [_over(op, 0, 2, 4)], data=["exact"])
 
 
 def _sums(op: str, wide: bool) -> Iterator[Case]:

@@ -106,6 +106,9 @@ def _norm_standard(wide: bool) -> Iterator[Case]:
     yield from matrix(NORM, FLOAT, ragged, layouts=["padded"])
     yield from matrix(NORM, FLOAT, _images(*((67, 1, n, 1) for n in range(2, 18))), layouts=["offset"])
     yield from matrix(NORM, FLOAT, _images(*((3, 1, n, 1) for n in range(24, 136, 8))))  # whole vectors
+    # A team's second turn along a row ends in each of 16 steps, and one element decides the variance.
+    shared = _images(*((4, 1, n, 1) for n in range(1024 + 33, 2048, 64)))
+    yield from matrix(NORM, FLOAT, shared, layouts=["offset"], data=["peaks"])
     yield invalid(NORM, "rank-3", input=("f32", (2, 2, 3)), gamma=("f32", (3,)), beta=("f32", (3,)))
     yield invalid(NORM, "gamma-count", input=("f32", (1, 2, 2, 3)), gamma=("f32", (2,)), beta=("f32", (3,)))
     yield invalid(NORM, "mixed-types", input=("f32", (1, 2, 2, 3)), gamma=("f16", (3,)), beta=("f32", (3,)))
