@@ -14,10 +14,11 @@ from opconform.suites.catalogue import built_in
 from opconform.suites.data import input_values
 
 CORE = ["embedding_lookup", "cast", "strided_slice", "multiply_scale_factor", "reduce_mean"]
+CASES = [case for case in built_in("standard", CORE) if case.revision == 1 and not case.invalid]
 CPU = open_device("cpu")
 
 
-@pytest.mark.parametrize("case", [case for case in built_in("standard", CORE) if not case.invalid])
+@pytest.mark.parametrize("case", CASES)
 def test_once_with_allclose(case):
     problem = case.resolve()[0]
     x = input_values(case, problem, seed=1)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from opconform.impl import Unsupported
     from opconform.reference import Conventions, Rejected
 
-    from .plugin import Enqueue, Plugin, PluginTensor, Scratch
+    from .plugins.plugin import Enqueue, Plugin, PluginTensor, Scratch
 
 __all__ = ["Conventions", "Enqueue", "Plugin", "PluginTensor", "Rejected", "Scratch", "Unsupported"]
 _HOMES = {
@@ -23,4 +23,4 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES.get(name, f"{__name__}.plugin")), name)
+    return getattr(importlib.import_module(_HOMES.get(name, f"{__name__}.plugins.plugin")), name)

@@ -1,6 +1,5 @@
 """Turns the marker of a pytest test into cases, and runs them as `opconform run` does."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -10,23 +9,31 @@ import pytest
 
 from opconform.impl.errors import Unavailable
 from opconform.reference.errors import BadInput, unknown
-from opconform.reports.baseline import Baseline
-from opconform.reports.gate import judge_case
-from opconform.reports.record import Note, Result
-from opconform.reports.terminal import describe_failure
-from opconform.reports.text import printable
+from opconform.reports.analysis.gate import judge_case
+from opconform.reports.record.baseline import Baseline
+from opconform.reports.record.record import Note, Result
+from opconform.reports.render.terminal import describe_failure
+from opconform.reports.render.text import printable
 from opconform.suites import Case
 from opconform.suites.catalogue import SUITES
 
-from .cli.options import DEFAULT_SEED, DEFAULT_TIMEOUT
-from .lane import Health, Lane
-from .loading import installed_plugins
-from .request import Request
-from .worker import WorkerSpec
+from .cli.options import DEFAULT_SEED, DEFAULT_TIMEOUT, fill
+from .plugins.loading import installed_plugins
+from .run.plan import Plan
+from .run.request import DeviceOptions, DeviceRequest
+from .run.selection import Selection
+from .workers.state import WorkerSpec
+from .workers.supervisor import DeviceHealth, Supervisor
 
 # The marker's keywords that take one value or several, and what the command line calls them.
-_LISTS = {"plugin": "plugins", "device": "devices", "op": "ops", "k": "globs"}
-_LISTS |= {"cases": "case_files", "model": "models"}
+_LISTS = {
+    "plugin": "plugins",
+    "device": "devices",
+    "op": "ops",
+    "k": "globs",
+    "cases": "case_files",
+    "model": "models",
+}
 _SINGLE = ("suite", "dims", "seed", "timeout", "threads", "cl_options")
 
 
@@ -37,7 +44,8 @@ class DeviceCase:
     device: str
     id: str
     _case: Case = field(repr=False)
-    _lane: tuple[WorkerSpec, float] = field(repr=False)
+    _spec: WorkerSpec = field(repr=False)
+    _timeout: float = field(repr=False)
 
 
 def _options(test_file: Path, marker: pytest.Mark) -> dict[str, Any]:
@@ -65,32 +73,37 @@ class Session:
 
     def __init__(self, config: pytest.Config) -> None:
         self._processes = getattr(config, "workerinput", {}).get("workercount", 1)  # under xdist
-        self._open: dict[tuple[WorkerSpec, float], Lane] = {}
-        self._health: dict[WorkerSpec, Health] = defaultdict(Health)
-        self._told: list[Note] = []
+        self._open: dict[tuple[WorkerSpec, float], Supervisor] = {}
+        self._health: dict[WorkerSpec, DeviceHealth] = {}
+        self._told: list[Note] = []  # with failures
+        self.notes: list[str] = []  # from collecting
 
     def collect(self, test_file: Path, marker: pytest.Mark) -> list[DeviceCase]:
         try:
             options = _options(test_file, marker)
-            request = Request(options, self._processes)
-            campaign = request.campaign("run", request.devices())
+            request = DeviceRequest(fill(DeviceOptions, options), self._processes)
+            plan = Plan("run", request, request.find(), fill(Selection, options), Baseline())
         except (BadInput, Unavailable) as error:
             raise pytest.Collector.CollectError(f"opconform: {printable(str(error))}") from None
+        self.notes += [printable(f"opconform: {note.device or 'note'}: {note.text}") for note in plan.notes]
+        cases = plan.cases()
         return [
-            DeviceCase(found.name, case.id, case, (found.spec, options["timeout"]))
-            for found in campaign.devices
-            for case in campaign.selected.cases
-            if found.record and case.op in found.record.ops
+            DeviceCase(found.name, case.id, case, found.spec, options["timeout"])
+            for found in plan.devices
+            for case in cases[found.name]
         ]
+
+    def _supervisor(self, spec: WorkerSpec, timeout: float) -> Supervisor:
+        if (spec, timeout) not in self._open:
+            self.close()
+            health = self._health.setdefault(spec, DeviceHealth(Baseline()))
+            self._open[spec, timeout] = Supervisor(spec, timeout, health)
+        return self._open[spec, timeout]
 
     def check(self, test: DeviceCase) -> None:
         __tracebackhide__ = True
-        if test._lane not in self._open:
-            self.close()
-            spec, timeout = test._lane
-            self._open[test._lane] = Lane(spec, timeout, Baseline([]), self._health[spec])
-        lines = list(self._open[test._lane].run([test._case], lambda case: None))
-        row = judge_case([line for line in lines if isinstance(line, Result)], Baseline([]))
+        lines = list(self._supervisor(test._spec, test._timeout).run([test._case]))
+        row = judge_case([line for line in lines if isinstance(line, Result)], Baseline())
         if row.status == "skip":
             pytest.skip(row.message)
         if row.status != "pass":

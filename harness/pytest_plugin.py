@@ -29,6 +29,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize(PARAMETER, cases, ids=[f"{case.device}-{case.id}" for case in cases])
 
 
+def pytest_report_collectionfinish(config: pytest.Config) -> list[str]:
+    return list(dict.fromkeys(config.stash[_SESSION].notes)) if _SESSION in config.stash else []
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, Any, Any]:
     """The check follows the test's own body, so that no test can pass by forgetting it."""

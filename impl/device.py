@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
-from opconform.reference import Conventions, Problem
+from opconform.reference import Conventions, Problem, Tensor
+from opconform.reference.arithmetic import round_up
 from opconform.reference.dtypes import STORAGE, Array
 from opconform.reference.errors import require
-from opconform.reference.operator import validate
+from opconform.reference.operator import validate, with_tensors
 from opconform.reference.operators import find
+
+_ALIGNMENTS = frozenset(2**power for power in range(13))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,10 +28,30 @@ class Needs:
     overread: int = 0  # bytes past the end of a tensor that it may read
 
     def __post_init__(self) -> None:
-        if any(n < 1 or n > 4096 or n & (n - 1) for n in (self.alignment, self.row_alignment)):
+        if self.alignment not in _ALIGNMENTS or self.row_alignment not in _ALIGNMENTS:
             raise ValueError("an alignment must be a power of two, at most 4096")
         if not (0 <= self.border <= 4096 and 0 <= self.overread <= 1 << 20):
             raise ValueError("border must be within 0 .. 4096 elements, and overread within 0 .. 2^20 bytes")
+
+    def lay_out(self, problem: Problem) -> Problem:
+        """The problem with its offsets and row padding grown to meet these needs."""
+        if self.alignment == self.row_alignment == 1 and not self.border:
+            return problem
+        return with_tensors(problem, {name: self._padded(tensor) for name, tensor in problem.tensors.items()})
+
+    def _padded(self, tensor: Tensor) -> Tensor:
+        row_multiple = max(1, self.row_alignment // tensor.itemsize)
+        start_multiple = max(row_multiple, self.alignment // tensor.itemsize)
+        pitch = round_up(tensor.width + max(tensor.row_padding, self.border), row_multiple)
+        offset = round_up(tensor.offset, start_multiple)
+        return structs.replace(tensor, offset=offset, row_padding=pitch - tensor.width)
+
+    def reach(self, tensor: Tensor) -> int:
+        """The bytes, from the start of the tensor's buffer, that the kernel may touch."""
+        return tensor.span + self.border * tensor.itemsize + self.overread
+
+
+_NO_NEEDS = Needs()
 
 
 class Buffer(ABC):
@@ -51,6 +75,13 @@ class Launch(NamedTuple):
     finish: Callable[[], None] = lambda: None
 
 
+class ScratchMemory(NamedTuple):
+    """The bytes that a kernel may use of one of its own buffers, and what they hold at first."""
+
+    tensor: Tensor  # of u8
+    contents: Array | int
+
+
 class Probe(NamedTuple):
     """A minimal kernel that moves `amount` bytes, or does so many operations, to find a ceiling."""
 
@@ -60,12 +91,33 @@ class Probe(NamedTuple):
 
 
 class Kernel(ABC):
-    """A configured operator. Call it with numpy arrays by name, or `run` it on device buffers."""
+    """A configured operator. Call it with numpy arrays by name, or `run` it on device buffers.
+
+    `needs` and `conventions` default to the device's. `problem` is laid out as `needs` asks, so
+    its offsets and row padding can be larger than those that `configure` was given.
+    """
 
     variant = ""  # names the tuning in use, if any
 
-    def __init__(self, device: "Device", problem: Problem) -> None:
-        self._device, self._problem = device, problem
+    def __init__(
+        self,
+        device: "Device",
+        problem: Problem,
+        *,
+        needs: Needs | None = None,
+        conventions: Conventions | None = None,
+    ) -> None:
+        self._device = device
+        self.needs = needs or device.needs(problem)
+        self.conventions = conventions or device.conventions(problem.op)
+        self.problem = self._problem = self.needs.lay_out(problem)
+
+    def prepare(self) -> None:  # noqa: B027
+        """The harness calls this once it knows that `problem`, as it is laid out, fits in memory."""
+
+    def scratch_memory(self) -> dict[str, ScratchMemory]:
+        """By name. `bind` takes a buffer of that name in place of its own, so that a caller can guard it."""
+        return {}
 
     @abstractmethod
     def bind(self, buffers: Mapping[str, Any], **options: Any) -> Launch: ...
@@ -80,7 +132,7 @@ class Kernel(ABC):
     def __call__(self, **arguments: Any) -> dict[str, Array]:
         buffers = {}
         for name, tensor in self._problem.tensors.items():
-            image = np.zeros(tensor.span, "u1")
+            image = np.zeros(self.needs.reach(tensor), "u1")
             if name in self._problem.inputs:
                 require(name in arguments, f"{name} is missing")
                 values = np.asarray(arguments.pop(name))
@@ -97,6 +149,7 @@ class Device(ABC):
     name: str
     description: str
     details: dict[str, str]  # versions and the like; a run cannot be resumed once they change
+    notes: Sequence[str] = ()  # for the user, once a run
     guard_bytes = 256  # wider than any vector; also a legal origin for a buffer
     fences = False  # whether a read past the end of a fenced buffer is caught
     fence_alignment = 1  # bytes that a fenced buffer's length must be a multiple of
@@ -121,10 +174,20 @@ class Device(ABC):
         validate(find(problem.op), problem)
 
     def conventions(self, op: str) -> Conventions:
+        """Of a kernel that is not given its own."""
         return Conventions()
 
     def needs(self, problem: Problem) -> Needs:
-        return Needs()
+        """Of a kernel that is not given its own."""
+        return _NO_NEEDS
+
+    def allowances(self, op: str) -> list[str]:
+        """The words of all the conventions that its kernels for `op` declare."""
+        return self.conventions(op).allowances()
+
+    def features(self, op: str) -> Collection[str] | None:
+        """The later additions to `op`, such as "bf16", that its kernels ask for. None means all."""
+        return None
 
     def probes(self) -> list[Probe]:
         return []

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from opconform.reference.arithmetic import round_up
 from opconform.reference.dtypes import Array
 
 from .device import Buffer, Device
@@ -33,7 +34,7 @@ def aligned_bytes(size: int, origin: int = 0) -> Array:
 def _fenced_mapping(usable: int) -> mmap.mmap:
     mapping = mmap.mmap(-1, usable + mmap.PAGESIZE, mmap.MAP_PRIVATE)
     if usable > _HUGE_PAGE and sys.platform == "linux":
-        with contextlib.suppress(OSError):  # a kernel may be built without them
+        with contextlib.suppress(OSError):  # Linux may be built without huge pages
             mapping.madvise(mmap.MADV_HUGEPAGE)
     fence = np.frombuffer(mapping, "u1").ctypes.data + usable
     if _libc.mprotect(ctypes.c_void_p(fence), mmap.PAGESIZE, _NO_ACCESS):
@@ -43,7 +44,7 @@ def _fenced_mapping(usable: int) -> mmap.mmap:
 
 def fenced_bytes(size: int) -> Array:
     """Uninitialised memory that ends where a protected page begins."""
-    usable = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    usable = round_up(size, mmap.PAGESIZE)
     spare = _spare_mappings.get(usable)
     mapping = spare.pop() if spare else _fenced_mapping(usable)
     pages = np.frombuffer(mapping, "u1")
@@ -53,6 +54,8 @@ def fenced_bytes(size: int) -> Array:
 
 
 class HostBuffer(Buffer):
+    """`bytes` is a writable array of what lies from the origin on, and `address` is where it starts."""
+
     def __init__(self, whole: Array, origin: int) -> None:
         self._whole = whole
         self.bytes = whole[origin:]
@@ -64,6 +67,8 @@ class HostBuffer(Buffer):
 
 
 class HostDevice(Device):
+    """A device whose buffers are `HostBuffer`s. A subclass gives `operators` and `configure`."""
+
     fences = True
     on_host = True
 
@@ -74,6 +79,8 @@ class HostDevice(Device):
 
 
 def timed(call: Callable[[], object]) -> Callable[[], float]:
+    """A `Launch.run` that makes the call, and returns its seconds by the wall clock."""
+
     def run() -> float:
         start = time.perf_counter()
         call()

@@ -1,26 +1,21 @@
-"""The built-in devices, by name."""
+"""Where devices come from: one provider for each first word of a device's name."""
 
 import importlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from opconform.reference.errors import install_hint, unknown
 
 from .device import Device
 from .errors import Unavailable
 
-# name: the module in `peers`, and the extra that installs what it needs
-PEERS = {
-    "numpy": ("numpy_peer", ""),
-    "torch:cpu": ("torch_peer", "torch"),
-    "torch:cuda": ("torch_peer", "torch"),
-    "litert": ("litert_peer", "litert"),
-    "onnxruntime": ("onnxruntime_peer", "onnx"),
-}
-
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -30,30 +25,68 @@ class Settings:
     tuning_file: str | None = None
 
 
-def is_reserved(name: str) -> bool:
-    return name in PEERS or name.partition(":")[0] in ("cpu", "opencl", "torch")
+@dataclass(frozen=True)
+class Provider:
+    """Offers the devices `name` and `name:ANYTHING`. Only `open` may import a runtime or load a driver."""
+
+    name: str
+    open: Callable[[str, Settings], Device]
+    devices: tuple[str, ...] = ()  # the names that are known in advance
+    on_opencl: bool = False  # whether it also has a device `name:X` for each OpenCL device X
+    default: bool = False  # whether it is used when nothing is named
 
 
-def open_with(name: str, settings: Settings) -> Device:
-    if name == "cpu":
-        from .neon.device import CpuDevice
+def _open_cpu(name: str, settings: Settings) -> Device:
+    from .neon.device import CpuDevice
 
-        return CpuDevice(settings.threads)
-    if name.partition(":")[0] == "opencl":
-        from .opencl.device import OpenCLDevice
+    return CpuDevice(settings.threads)
 
-        return OpenCLDevice(name, settings.cl_options, settings.tuning_file)
-    if name not in PEERS:
-        raise Unavailable(unknown("device", name, ["cpu", "opencl", *PEERS]))
-    module, extra = PEERS[name]
+
+def _open_opencl(name: str, settings: Settings) -> Device:
+    from .opencl.device import OpenCLDevice
+
+    return OpenCLDevice(name, settings.cl_options, settings.tuning_file)
+
+
+def _open_peer(package: str, name: str, settings: Settings) -> Device:
+    """`package` is its folder in `peers`, and also the extra that installs what it needs."""
     try:
-        peer = importlib.import_module(f"{__package__}.peers.{module}")
+        peer = importlib.import_module(f"{__package__}.peers.{package}.device")
     except ModuleNotFoundError as error:
-        raise Unavailable(f"{error}. {install_hint(extra)}") from None
+        raise Unavailable(f"{error}. {install_hint(package)}") from None
     device: Device = peer.open_peer(name, settings.threads)
     return device
 
 
+PROVIDERS = {
+    provider.name: provider
+    for provider in (
+        Provider("cpu", _open_cpu, ("cpu",), default=True),
+        Provider("opencl", _open_opencl, on_opencl=True, default=True),
+        Provider("numpy", partial(_open_peer, "numpy"), ("numpy",)),
+        Provider("torch", partial(_open_peer, "torch"), ("torch:cpu", "torch:cuda")),
+        Provider("litert", partial(_open_peer, "litert"), ("litert",)),
+        Provider("onnxruntime", partial(_open_peer, "onnx"), ("onnxruntime",)),
+    )
+}
+
+
+def provider_name(device: str) -> str:
+    return device.partition(":")[0]
+
+
+def is_reserved(name: str) -> bool:
+    return provider_name(name) in PROVIDERS
+
+
+def known_names() -> list[str]:
+    """What can be suggested without looking for devices."""
+    return [name for provider in PROVIDERS.values() for name in provider.devices or [provider.name]]
+
+
 def open_device(name: str, *, threads: int | None = None) -> Device:
     """A device by the name that `opconform devices` shows. "opencl" is the first OpenCL device."""
-    return open_with(name, Settings(threads or core_count()))
+    provider = PROVIDERS.get(provider_name(name))
+    if not provider or not (name in provider.devices or provider.on_opencl):
+        raise Unavailable(unknown("device", name, known_names()))
+    return provider.open(name, Settings(threads or core_count()))

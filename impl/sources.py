@@ -6,15 +6,22 @@ from pathlib import Path
 
 import platformdirs
 
+from opconform.reference import arithmetic, dtypes
+
+
+def kernel_sources(backend: str) -> list[Path]:
+    """Every file that has a say in the code of the backend in this folder of `impl`."""
+    here = Path(__file__).parent
+    own = [path for folder in (backend, "lowering") for path in sorted((here / folder).rglob("*"))]
+    shared = [Path(dtypes.__file__), Path(arithmetic.__file__)]
+    return [path for path in own if path.suffix in (".py", ".cl")] + shared
+
 
 @cache
-def source_hash(*folders: str) -> str:
-    """Changes with any edit to the kernels in these folders of `impl`."""
+def source_hash(backend: str) -> str:
     digest = hashlib.sha256()
-    for folder in folders:
-        for path in sorted((Path(__file__).parent / folder).rglob("*")):
-            if path.suffix in (".py", ".cl"):
-                digest.update(path.read_bytes())
+    for path in kernel_sources(backend):
+        digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 
 

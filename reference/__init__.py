@@ -3,6 +3,7 @@
 from .conventions import Conventions
 from .errors import Invalid, Rejected
 from .expected import Expected
+from .interval import Interval
 from .operator import Attribute, Operator, Problem
 from .operators import describe
 from .tensor import Tensor
@@ -11,6 +12,7 @@ __all__ = [
     "Attribute",
     "Conventions",
     "Expected",
+    "Interval",
     "Invalid",
     "Operator",
     "Problem",

@@ -21,6 +21,11 @@ class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
     tie_order_unspecified: bool = False  # top_k may list equal elements in any order
     division_ulps: float = 0.5
     sqrt_ulps: float = 0.5
+    # For functions such as sigmoid, in place of the operator's own bounds where these are wider.
+    function_ulps: float = 0.0
+    function_absolute: float = 0.0  # times the greater of 1 and the result's absolute value
+    function_codes: int = 0  # steps by which a quantized result may be off, as a table's may
+    winograd: int = 0  # a convolution may transform tiles with up to so many outputs along each axis
 
     def __post_init__(self) -> None:
         if self.rounding not in get_args(Rounding):
@@ -40,4 +45,5 @@ class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
         changes: list[dict[str, object]] = [{"rounding": rounding} for rounding in get_args(Rounding)]
         changes += [{name: True} for name in ("flush_subnormals", "nan_unspecified", "overflow_unspecified")]
         changes += [{"nan_unspecified": True, "overflow_unspecified": True}, {"division_ulps": 2.5}]
+        changes += [{"winograd": 2}]  # larger tiles are allowed so much that they would explain real faults
         return [other for change in changes if (other := structs.replace(self, **change)) != self]

@@ -1,38 +1,83 @@
-"""The eleven data types, and how numpy stores each."""
+"""The table of data types, and what follows from it."""
 
-from typing import Any
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from .arithmetic import ceil_div
+from .errors import unknown
+
 Array = npt.NDArray[Any]
 
-STORAGE: dict[str, np.dtype[Any]] = {
-    "bool": np.dtype("u1"),
-    "u8": np.dtype("u1"),
-    "s8": np.dtype("i1"),
-    "u16": np.dtype("u2"),
-    "s16": np.dtype("i2"),
-    "u32": np.dtype("u4"),
-    "s32": np.dtype("i4"),
-    "f16": np.dtype("f2"),
-    "f32": np.dtype("f4"),
-    "qasymm8": np.dtype("u1"),
-    "qasymm8_signed": np.dtype("i1"),
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    kind: Literal["bool", "integer", "float", "quantized"]
+    storage: np.dtype[Any]
+    revision: int = 1  # of the suite that brought it; a plug-in's kernel gets a later one only if it asks
+
+    @property
+    def itemsize(self) -> int:
+        return self.storage.itemsize
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("bool", "bool", np.dtype("u1")),
+        DType("u8", "integer", np.dtype("u1")),
+        DType("s8", "integer", np.dtype("i1")),
+        DType("u16", "integer", np.dtype("u2")),
+        DType("s16", "integer", np.dtype("i2")),
+        DType("u32", "integer", np.dtype("u4")),
+        DType("s32", "integer", np.dtype("i4")),
+        DType("s64", "integer", np.dtype("i8"), revision=2),
+        DType("f16", "float", np.dtype("f2")),
+        DType("bf16", "float", np.dtype(ml_dtypes.bfloat16), revision=2),
+        DType("f32", "float", np.dtype("f4")),
+        DType("qasymm8", "quantized", np.dtype("u1")),
+        DType("qasymm8_signed", "quantized", np.dtype("i1")),
+    )
 }
-ANY = tuple(STORAGE)
-INTEGER = ("u8", "s8", "u16", "s16", "u32", "s32")
-FLOAT = ("f16", "f32")
-QUANTIZED = ("qasymm8", "qasymm8_signed")
+
+
+def _of_kind(kind: str) -> tuple[str, ...]:
+    return tuple(name for name, dtype in DTYPES.items() if dtype.kind == kind)
+
+
+STORAGE = {name: dtype.storage for name, dtype in DTYPES.items()}
+ANY = tuple(DTYPES)
+INTEGER = _of_kind("integer")
+FLOAT = _of_kind("float")
+QUANTIZED = _of_kind("quantized")
 S32 = ("s32",)
+INDEX = ("s32", "s64")
 
 F32_MAX = float(np.finfo("f4").max)
 F32_TINY = 2.0**-126  # the smallest normal value
 
 _LIMITS = {
-    name: (int(np.iinfo(STORAGE[name]).min), int(np.iinfo(STORAGE[name]).max))
-    for name in ("bool", *INTEGER, *QUANTIZED)
+    name: (int(np.iinfo(storage).min), int(np.iinfo(storage).max))
+    for name, storage in STORAGE.items()
+    if name not in FLOAT
 }
+_FLOAT_STORAGE = {np.dtype("f8"), *(STORAGE[name] for name in FLOAT)}
+_LONG_PREFIXES = {"bfloat": "bf", "float": "f", "fp": "f", "uint": "u", "int": "s", "i": "s"}
+
+
+def dtype_named(name: str) -> str:
+    """Also takes `F32`, `float32`, `int8` and the like."""
+    short = name.strip().lower()
+    if match := re.fullmatch(r"([a-z]+)(\d+)", short):
+        short = _LONG_PREFIXES.get(match[1], match[1]) + match[2]
+    if short not in DTYPES:
+        raise ValueError(unknown("dtype", name, DTYPES))
+    return short
 
 
 def limits(dtype: str) -> tuple[int, int]:
@@ -40,9 +85,24 @@ def limits(dtype: str) -> tuple[int, int]:
     return _LIMITS[dtype]
 
 
+def is_float(array: Array) -> bool:
+    """numpy's own `dtype.kind` is not "f" for bf16."""
+    return array.dtype in _FLOAT_STORAGE
+
+
+def float_info(storage: npt.DTypeLike) -> Any:
+    """As `numpy.finfo`, which does not know bf16."""
+    return ml_dtypes.finfo(storage)
+
+
+def comparable(array: Array) -> Array:
+    """The same values in a type that numpy compares and sorts properly, NaN included."""
+    return array.astype("f4") if array.dtype.kind == "V" else array
+
+
 def repeated(pattern: Array, count: int) -> Array:
     """As `numpy.resize`, but several times quicker for long results."""
-    rows = np.empty((-(-count // pattern.size), pattern.size), pattern.dtype)
+    rows = np.empty((ceil_div(count, pattern.size), pattern.size), pattern.dtype)
     rows[:] = pattern
     return rows.reshape(-1)[:count]
 

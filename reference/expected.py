@@ -2,13 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .dtypes import Array, bits
+from .dtypes import Array, bits, comparable, is_float
+from .floats import round_ends, widen
 
 BLOCK = 1 << 18  # elements worked on at a time, so that temporaries stay small
+CACHED_BLOCK = 1 << 13  # fewer, for a long chain of intervals, whose temporaries then stay in the cache
+
+
+class LaterCheck(NamedTuple):
+    """A check of a whole output that came after the first release. It gates only under a baseline as late."""
+
+    revision: int
+    kind: str
+    complaint: Callable[[Array], str]  # empty if the output is right
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,7 @@ class Expected:
     compare: Literal["value", "signed", "bits"] = "value"
     unspecified: Array | None = None
     also: tuple["Expected", ...] = ()
+    later: tuple[LaterCheck, ...] = ()
 
     @staticmethod
     def exactly(values: Array) -> "Expected":
@@ -40,15 +51,21 @@ class Expected:
     @staticmethod
     def around(exact: Array, error: Array | float, dtype: str) -> "Expected":
         """Within `error` of real values, and then rounded to the float type `dtype`."""
-        from .rounding import to_float, widen  # which import this module
-
-        return to_float(*widen(exact, exact, np.asarray(error)), dtype)
+        return Expected(*round_ends(*widen(exact, exact, np.asarray(error)), dtype))
 
     def unless(self, unspecified: Array) -> "Expected":
         if not unspecified.any():
             return self
         mask = np.broadcast_to(unspecified, self.low.shape)
         return replace(self, unspecified=mask if self.unspecified is None else mask | self.unspecified)
+
+    def or_typically(self, *others: Array) -> "Expected":
+        """What real devices give where it is unspecified. A hint names a convention only for those."""
+        if self.unspecified is None:
+            typical = [self.low] * len(others)
+        else:
+            typical = [np.where(self.unspecified, other, self.low) for other in others]
+        return replace(self, also=(*self.also, *map(Expected.exactly, typical)))
 
     def map(self, change: Callable[[Array], Array]) -> "Expected":
         """The same rearrangement applied to every array."""
@@ -59,6 +76,7 @@ class Expected:
             self.compare,
             None if self.unspecified is None else change(self.unspecified),
             tuple(other.map(change) for other in self.also),
+            self.later,
         )
 
     def accepts(self, got: Array) -> Array:
@@ -67,12 +85,13 @@ class Expected:
         if self.compare == "bits":
             right = bits(got) == bits(self.low)
         else:
-            right = (self.low <= got) & (got <= self.high)
+            low, high, values = comparable(self.low), comparable(self.high), comparable(got)
+            right = (low <= values) & (values <= high)
             if self.compare == "signed":
-                sign = np.signbit(got)
-                right &= (sign == np.signbit(self.low)) | (sign == np.signbit(self.high))
-            if got.dtype.kind == "f" and not right.all():
-                right |= np.isnan(self.low) & np.isnan(got)
+                sign = np.signbit(values)
+                right &= (sign == np.signbit(low)) | (sign == np.signbit(high))
+            if is_float(got) and not right.all():
+                right |= np.isnan(low) & np.isnan(values)
         if self.unspecified is not None:
             right |= self.unspecified
         for other in self.also:
@@ -87,20 +106,37 @@ def elementwise(golden: Callable[..., Expected], *operands: Array) -> Expected:
     if size <= BLOCK:
         flat = [(x if x.shape == shape else np.broadcast_to(x, shape)).ravel() for x in operands]
         return golden(*flat).map(lambda array: array.reshape(shape))
-    blocks = np.nditer(
-        [*operands, np.uint8(0)], ["external_loop", "buffered"], order="C", buffersize=BLOCK
-    )  # the spare operand makes it yield tuples even for one input
+    spare = np.uint8(0)  # with it, the iterator yields tuples even for one operand
+    blocks = np.nditer([*operands, spare], ["external_loop", "buffered"], order="C", buffersize=BLOCK)
     whole, start = None, 0
     for *block, _ in blocks:
         part = golden(*block)
-        whole = whole or part.map(lambda array: np.zeros(size, array.dtype))
-        where = slice(start, start := start + part.low.size)
-        if whole.high is whole.low and part.high is not part.low:
-            whole = replace(whole, high=whole.low.copy())
-        whole.low[where], whole.high[where] = part.low, part.high
-        if part.unspecified is not None:
-            mask = np.zeros(size, bool) if whole.unspecified is None else whole.unspecified
-            mask[where] = part.unspecified
-            whole = replace(whole, unspecified=mask)
+        whole = _pasted(whole or part.map(lambda array: np.zeros(size, array.dtype)), part, start)
+        start += part.low.size
     assert whole
     return whole.map(lambda array: array.reshape(shape))
+
+
+def _pasted(whole: Expected, part: Expected, start: int) -> Expected:
+    """`whole`, written in place where it can be. Every part must have the same number of alternatives."""
+    where = slice(start, start + part.low.size)
+    high, unspecified = whole.high, whole.unspecified
+    if high is whole.low and part.high is not part.low:
+        high = high.copy()
+    whole.low[where], high[where] = part.low, part.high
+    if part.unspecified is not None:
+        unspecified = np.zeros(high.size, bool) if unspecified is None else unspecified
+        unspecified[where] = part.unspecified
+    also = tuple(_pasted(*pair, start) for pair in zip(whole.also, part.also, strict=True))
+    return Expected(whole.low, high, whole.compare, unspecified, also)
+
+
+def by_blocks(golden: Callable[[slice], Expected], count: int, cost: int) -> Expected:
+    """`golden` of a few of `count` items at a time, each of `cost` elements, joined along the first axis."""
+    step = max(1, CACHED_BLOCK // cost)
+    parts = [golden(slice(start, start + step)) for start in range(0, count, step)]
+    if len(parts) == 1:
+        return parts[0]
+    unspecified = [np.zeros(p.low.shape, bool) if p.unspecified is None else p.unspecified for p in parts]
+    low, high = np.concatenate([p.low for p in parts]), np.concatenate([p.high for p in parts])
+    return Expected(low, high).unless(np.concatenate(unspecified))

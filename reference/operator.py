@@ -1,19 +1,40 @@
 """The declaration of an operator, and one use of it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, NamedTuple
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 import numpy as np
 from msgspec import NODEFAULT, Struct, structs
 
 from .conventions import Conventions
-from .dtypes import F32_TINY, FLOAT, QUANTIZED, STORAGE, Array
-from .errors import require
+from .dtypes import FLOAT, QUANTIZED, STORAGE, Array
+from .errors import Invalid, require
 from .expected import Expected
+from .flushing import flushed, or_flushed
 from .tensor import Tensor
 
 Arrays = Mapping[str, Array]
+EXPLICIT = "explicit"
+# The references, the suites, the lowerings and the self-test each have a module of every name here.
+MOVEMENT_FAMILIES = ("lookups", "slicing", "rearrangements", "shaping")
+FAMILIES = (
+    *MOVEMENT_FAMILIES,
+    "conversions",
+    "elementwise",
+    "reductions",
+    "normalizations",
+    "products",
+    "convolutions",
+    "batched_products",
+    "row_norms",
+    "attention",
+    "arithmetic",
+    "functions",
+    "pools",
+    "resizing",
+)
 
 
 class Problem(Struct, frozen=True):
@@ -38,10 +59,23 @@ class Attribute:
 
     type: Any
     default: Any = NODEFAULT
+    # Added to a built-in operator, so a plug-in's kernel must ask for them. `EXPLICIT` stands for any list.
+    later_values: tuple[Any, ...] = ()
+
+    @property
+    def choices(self) -> tuple[Any, ...]:
+        """The values that its type names, alone or beside another type."""
+        literals = (one for one in (self.type, *get_args(self.type)) if get_origin(one) is Literal)
+        return tuple(value for literal in literals for value in get_args(literal))
+
+    @property
+    def is_later(self) -> bool:
+        """Whether the whole attribute was added, with a default that means what the operator did before."""
+        return bool(self.later_values) and set(get_args(self.type)) == {self.default, *self.later_values}
 
 
 def is_default(attribute: Attribute, value: Any) -> bool:
-    """-0.0 is not 0.0."""
+    """Compares signs too: a padding value of -0.0 gives other bits than the default of 0.0."""
     default = attribute.default
     return bool(value == default and (value != 0 or np.signbit(value) == np.signbit(default)))
 
@@ -65,6 +99,54 @@ class Operator:
     outputs: ClassVar[tuple[str, ...]] = ("output",)  # empty if the attributes decide
     attrs: ClassVar[dict[str, Attribute]] = {}
     chosen_output: ClassVar[Literal["nothing", "quantization", "type"]] = "nothing"
+    optional_inputs: ClassVar[tuple[str, ...]] = ()
+    variadic_input: ClassVar[str] = ""  # a case has one or more of it, numbered: input0, input1, ...
+    per_channel_inputs: ClassVar[tuple[str, ...]] = ()  # which may have a scale for each channel
+    index_inputs: ClassVar[tuple[str, ...]] = ()  # a case's dtype is that of its data, not of these
+    constant_inputs: ClassVar[tuple[str, ...]] = ()  # fixed in a model, so a runtime may pack them beforehand
+    flat_tensors: ClassVar[tuple[str, ...]] = ()  # inputs and outputs of rank 0 or 1, which have no rows
+    family: ClassVar[str] = ""  # of a built-in operator, one of `FAMILIES`
+    revision: ClassVar[int] = 1  # of the suite that brought a built-in operator
+
+    @cached_property
+    def main_input(self) -> str:
+        """The one whose rank and shape stand for the case's."""
+        name = "input" if "input" in self.inputs else next(iter(self.inputs))
+        return f"{name}0" if name == self.variadic_input else name
+
+    @cached_property
+    def typed_inputs(self) -> tuple[str, ...]:
+        """Those whose dtype a case chooses, as they are declared."""
+        return tuple(
+            name
+            for name, allowed in self.inputs.items()
+            if len(allowed) > 1 and name not in self.index_inputs
+        )
+
+    @cached_property
+    def moves_data(self) -> bool:
+        return self.family in MOVEMENT_FAMILIES
+
+    def declared_name(self, name: str) -> str:
+        """An input's name, without its number if it is variadic."""
+        stem = name.rstrip("0123456789")
+        return stem if stem and stem == self.variadic_input else name
+
+    def signature(self, given: Collection[str]) -> dict[str, tuple[str, ...]]:
+        """The inputs that a use with the `given` ones must have, in order, each with its allowed dtypes."""
+        inputs: dict[str, tuple[str, ...]] = {}
+        for name, allowed in self.inputs.items():
+            if name == self.variadic_input:
+                count = sum(self.declared_name(each) == name for each in given)
+                inputs |= {f"{name}{number}": allowed for number in range(max(count, 1))}
+            elif name in given or name not in self.optional_inputs:
+                inputs[name] = allowed
+        return inputs
+
+    def check_dtypes(self, p: Problem) -> None:
+        """Rules on how the inputs' dtypes go together."""
+        floats = {tensor.dtype for tensor in p.inputs.values() if tensor.dtype in FLOAT}
+        require(len(floats) <= 1, "the float operands must share one dtype")
 
     def infer(self, p: Problem) -> Tensor | dict[str, Tensor]:
         """Describe the outputs from the inputs and attributes, or raise `Invalid` naming the rule."""
@@ -99,20 +181,28 @@ def work(operator: Operator, p: Problem) -> Work:
 
 
 def infer_outputs(operator: Operator, p: Problem) -> dict[str, Tensor]:
-    require(p.inputs.keys() == operator.inputs.keys(), f"the inputs are {', '.join(operator.inputs)}")
+    signature = operator.signature(p.inputs)
+    require(p.inputs.keys() == signature.keys(), f"the inputs are {', '.join(signature)}")
     for name, tensor in p.inputs.items():
         tensor.check(name)
-        allowed = operator.inputs[name]
-        require(tensor.dtype in allowed, f"{name} must be {' or '.join(allowed)}, not {tensor.dtype}")
-    floats = {tensor.dtype for tensor in p.inputs.values() if tensor.dtype in FLOAT}
-    require(len(floats) <= 1, "the float operands must share one dtype")
+        allowed = signature[name]
+        if tensor.dtype not in allowed:
+            raise Invalid(f"{name} must be {' or '.join(allowed)}, not {tensor.dtype}")
+        if tensor.per_channel:
+            require(
+                operator.declared_name(name) in operator.per_channel_inputs, f"{name} must have one scale"
+            )
+    operator.check_dtypes(p)
     outputs = operator.infer(p)
     return outputs if isinstance(outputs, dict) else {"output": outputs}
 
 
 def validate(operator: Operator, p: Problem) -> None:
     """Raise `Invalid`, naming the rule, unless the descriptions are valid."""
-    inferred = infer_outputs(operator, p)
+    validate_outputs(operator, p, infer_outputs(operator, p))
+
+
+def validate_outputs(operator: Operator, p: Problem, inferred: Mapping[str, Tensor]) -> None:
     require(p.outputs.keys() == inferred.keys(), f"the outputs are {', '.join(inferred)}")
     for name, tensor in p.outputs.items():
         due = inferred[name]
@@ -120,8 +210,9 @@ def validate(operator: Operator, p: Problem) -> None:
         require(tensor.shape == due.shape, f"{name} must have shape {list(due.shape)}")
         if operator.chosen_output != "type":
             require(tensor.dtype == due.dtype, f"{name} must be {due.dtype}, not {tensor.dtype}")
+        require(due.per_channel or not tensor.per_channel, f"{name} must have one scale")
         if operator.chosen_output == "nothing" and tensor.dtype in QUANTIZED:
-            require(tensor.quantization == due.quantization, f"{name} must keep the input's quantization")
+            require(tensor.like(()) == due.like(()), f"{name} must keep the input's quantization")
     operator.check_outputs(p)
 
 
@@ -130,8 +221,8 @@ def expect(operator: Operator, p: Problem, x: Arrays, conventions: Conventions) 
     expected = _golden(operator, p, x, conventions)
     if not conventions.flush_subnormals:
         return expected
-    flushed = _golden(operator, p, {name: _flush(values) for name, values in x.items()}, conventions)
-    return {name: _or_flushed(expected[name], flushed[name]) for name in expected}
+    from_flushed = _golden(operator, p, {name: flushed(values) for name, values in x.items()}, conventions)
+    return {name: or_flushed(expected[name], from_flushed[name]) for name in expected}
 
 
 def _golden(operator: Operator, p: Problem, x: Arrays, conventions: Conventions) -> dict[str, Expected]:
@@ -142,33 +233,11 @@ def _golden(operator: Operator, p: Problem, x: Arrays, conventions: Conventions)
         result, storage = named.get(name), STORAGE[tensor.dtype]
         if not isinstance(result, Expected) or not result.low.dtype == result.high.dtype == storage:
             raise TypeError(f"golden must give {name} as an Expected of {storage} arrays")
-    return {
-        name: result.map(lambda array, name=name: np.reshape(array, p[name].shape))  # type: ignore[misc]
-        for name, result in named.items()
-    }
+    return {name: _reshaped(result, p[name].shape) for name, result in named.items()}
 
 
-def _flush(values: Array) -> Array:
-    if values.dtype != np.float32:
-        return values
-    return np.where(np.abs(values) < F32_TINY, np.copysign(np.float32(0), values), values)
-
-
-def _or_flushed(kept: Expected, flushed: Expected) -> Expected:
-    if kept.compare == "bits":
-        return kept
-    # OpenCL leaves the sign of a flushed result open. A true zero still has to keep its own.
-    results = [
-        Expected(_zeroed(e.low, zero), _zeroed(e.high, zero), e.compare)
-        for e in (kept, flushed)
-        for zero in (0.0, -0.0)
-        if e.low.dtype == np.float32
-    ]
-    return replace(kept, also=(*kept.also, flushed, *results))
-
-
-def _zeroed(values: Array, zero: float) -> Array:
-    return np.where((np.abs(values) < F32_TINY) & (values != 0), np.float32(zero), values)
+def _reshaped(expected: Expected, shape: tuple[int, ...]) -> Expected:
+    return expected.map(lambda array: np.asarray(array).reshape(shape))
 
 
 def with_tensors(p: Problem, tensors: Mapping[str, Tensor]) -> Problem:

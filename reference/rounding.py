@@ -1,12 +1,14 @@
 """From real-valued bounds, held in f64, to the accepted values of an output type."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from .conventions import Conventions
-from .dtypes import F32_MAX, F32_TINY, STORAGE, Array, limits
+from .dtypes import F32_MAX, F32_TINY, STORAGE, Array, is_float, limits
 from .expected import Expected
+from .floats import round_ends
 from .tensor import Tensor
 
 UNIT_ROUNDOFF = 2.0**-24
@@ -23,14 +25,12 @@ def f32(value: float) -> float:
         return float(np.float32(value))
 
 
+def scale_in_f32(scale: float | Iterable[float]) -> float | tuple[float, ...]:
+    return tuple(map(f32, scale)) if isinstance(scale, Iterable) else f32(scale)
+
+
 def is_power_of_two(value: float) -> bool:
     return bool(abs(np.frexp(value)[0]) == 0.5)
-
-
-def widen(low: Array, high: Array, error: Array) -> tuple[Array, Array]:
-    """Infinite and NaN results have no error, and a zero without one keeps its sign."""
-    keep = ~np.isfinite(error) | (error == 0)
-    return np.where(keep, low, low - error), np.where(keep, high, high + error)
 
 
 def ulp(values: Array) -> Array:
@@ -39,12 +39,14 @@ def ulp(values: Array) -> Array:
     return np.where(np.isfinite(values) & (values != 0), spacing, 0.0)
 
 
-def divided(low: Array, high: Array, count: int, conventions: Conventions) -> tuple[Array, Array]:
+def divided(low: Array, high: Array, count: int | Array, conventions: Conventions) -> tuple[Array, Array]:
     """Bounds, before the last rounding, of one division by `count` or one product with 1/count."""
-    least, most = sorted((1 / count, 1 / f32(count), f32(1 / count), f32(1 / f32(count))))[::3]
+    unrounded = 1 / np.array([count, np.asarray(count, "f4")], "f8")
+    reciprocals = np.concatenate([unrounded, unrounded.astype("f4")])
+    least, most = reciprocals.min(0), reciprocals.max(0)
     if conventions.division_ulps > 0.5:
         slack = 2 * UNIT_ROUNDOFF * conventions.division_ulps
-        least, most = min(least, (1 - slack) / count), max(most, (1 + slack) / count)
+        least, most = np.minimum(least, (1 - slack) / count), np.maximum(most, (1 + slack) / count)
     return (
         np.minimum(np.minimum(low * least, low * most), low / count),
         np.maximum(np.maximum(high * least, high * most), high / count),
@@ -52,31 +54,40 @@ def divided(low: Array, high: Array, count: int, conventions: Conventions) -> tu
 
 
 def to_float(low: Array, high: Array, dtype: str) -> Expected:
-    """Round the ends of a range. f16 is reached through f32 or, with wider arithmetic, directly."""
-    low, high = np.asarray(low), np.asarray(high)
-    if dtype == "f32":
-        return Expected(low.astype("f4"), high.astype("f4"))
-    # Rounding is monotonic, so the outer of the two ways can be chosen before it.
-    low, high = np.minimum(low, low.astype("f4")), np.maximum(high, high.astype("f4"))
-    return Expected(np.asarray(low, "f2"), np.asarray(high, "f2"))
+    return Expected(*round_ends(low, high, dtype))
 
 
 def leaves_f32(values: Array) -> Array:
     """Where holding an intermediate in f32 overflows, or underflows and so loses bits."""
-    size = np.abs(values)
-    lost = ((size > F32_MAX) & (size < np.inf)) | ((size < F32_TINY) & (values.astype("f4") != values))
-    return np.asarray(lost)
+    magnitude = np.abs(values)
+    overflows = (magnitude > F32_MAX) & (magnitude < np.inf)
+    underflows = (magnitude < F32_TINY) & (values.astype("f4") != values)
+    return np.asarray(overflows | underflows)
 
 
 def to_integer(values: Array, dtype: str, conventions: Conventions, nan: int = 0) -> Expected:
-    """Saturate whole numbers. Nothing out of range reaches `astype`, whose result varies by CPU."""
+    """Saturates integers or whole floats. None out of range reaches `astype`, whose result varies by CPU."""
+    low, high = limits(dtype)
     missing = np.isnan(values)
-    clipped = np.clip(values, *limits(dtype))
-    result = Expected.exactly(np.where(missing, nan, clipped).astype(STORAGE[dtype]))
+    # f64 cannot hold the greatest s64, but it can hold the power of two after any greatest integer.
+    below, above = values < low, values >= high + 1
+    codes = np.where(missing | below | above, nan, values).astype(STORAGE[dtype])
+    codes[below], codes[above] = low, high
+    result = Expected.exactly(codes)
     if conventions.nan_unspecified:
         result = result.unless(missing)
     if conventions.overflow_unspecified:
-        result = result.unless((clipped != values) & ~missing)
+        result = result.unless(below | above)
+    if conventions.nan_unspecified or conventions.overflow_unspecified:
+        # Devices keep the low bits, of the value or of its saturated s32, or they give 0 or a limit.
+        numbers = np.where(missing, 0, values)
+        wide = (
+            [np.clip(numbers, -reach, reach - 1) for reach in (2.0**62, 2.0**31)]
+            if is_float(values)
+            else [values]
+        )
+        low_bits = [each.astype("i8").astype(codes.dtype) for each in wide]
+        return result.or_typically(*low_bits, *(np.array(end, codes.dtype) for end in (low, high, 0)))
     return result
 
 
@@ -107,5 +118,5 @@ def to_quantized(real: Array, output: Tensor, conventions: Conventions, slack: f
 
 def dequantize(codes: Array, tensor: Tensor) -> Array:
     """Exactly, in f64."""
-    scale, zero_point = tensor.quantization
+    scale, zero_point = tensor.channel_quantization if tensor.per_channel else tensor.quantization
     return np.asarray((codes.astype("f8") - zero_point) * scale)

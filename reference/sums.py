@@ -21,7 +21,7 @@ def granule(magnitudes: Array) -> Array:
 
 
 def sum_error(count: int, magnitude: Array, finest: Array, roundings_per_term: int = 0) -> Array:
-    """The bound for `count` terms whose sizes add up to `magnitude`, all multiples of `finest`."""
+    """The bound for `count` terms whose absolute values add up to `magnitude`, all multiples of `finest`."""
     exact = magnitude <= finest * 2.0**24
     return np.where(exact, 0.0, gamma(min(count, MAX_DEPTH + roundings_per_term)) * magnitude)
 
@@ -41,7 +41,8 @@ def float_sum(terms: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]
     total, magnitude, finest = np.zeros(shape), np.zeros(shape), np.full(shape, np.inf)
     finite_total = np.zeros(shape)
     for where, block in _blocks(terms):
-        where = () if len(where) - 1 in axes else where
+        if len(where) - 1 in axes:  # every block then adds to all the sums
+            where = ()
         block_total = block.sum(axes, keepdims=True)
         total[where] += block_total
         if not np.isfinite(block_total).all():
@@ -58,15 +59,22 @@ def float_sum(terms: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]
     return total, error, larger_side + error > F32_MAX
 
 
+def finite_absolute(values: Array) -> Array:
+    """0 for infinity and NaN, which decide a sum whatever its error."""
+    absolute: Array = np.abs(values)
+    absolute[~np.isfinite(absolute)] = 0
+    return absolute
+
+
 def dot(rows: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Each row against each row of `weights`: the exact sum, the terms' total size, their granule.
+    """Each row against each row of `weights`: the exact sum, the sum of absolute terms, and their granule.
 
     The granule is a lower bound, so data is never taken for exact when it is not.
     """
     rows, weights = rows.astype("f8"), weights.astype("f8")
-    sizes = [np.nan_to_num(np.abs(x), nan=0, posinf=0) for x in (rows, weights)]
-    finest = np.outer(*(granule(x).min(1, initial=np.inf) for x in sizes))
-    return rows @ weights.T, sizes[0] @ sizes[1].T, finest
+    left, right = finite_absolute(rows), finite_absolute(weights)
+    finest_left, finest_right = (granule(x).min(-1, keepdims=True, initial=np.inf) for x in (left, right))
+    return rows @ weights.mT, left @ right.mT, finest_left * finest_right.mT
 
 
 def dot_error(count: int, magnitude: Array, finest: Array) -> Array:

@@ -6,20 +6,24 @@ import numpy as np
 from msgspec import Struct
 
 from .dtypes import QUANTIZED, STORAGE, Array, limits
-from .errors import require, unknown
+from .errors import Invalid, require, unknown
 
 MAX_RANK = 6
 
 
 class Tensor(Struct, frozen=True, omit_defaults=True):
-    """A tensor without its values. `offset` and `row_padding` count elements."""
+    """A tensor without its values. `offset` and `row_padding` count elements.
+
+    `scale` may be a tuple with an entry for each index of `quantized_axis`, and then so may `zero_point`.
+    """
 
     dtype: str
     shape: tuple[int, ...]
-    scale: float | None = None
-    zero_point: int | None = None
+    scale: float | tuple[float, ...] | None = None
+    zero_point: int | tuple[int, ...] | None = None
     offset: int = 0
     row_padding: int = 0
+    quantized_axis: int | None = None
 
     @property
     def rank(self) -> int:
@@ -46,9 +50,25 @@ class Tensor(Struct, frozen=True, omit_defaults=True):
         return not self.offset and not self.row_padding
 
     @property
+    def per_channel(self) -> bool:
+        return isinstance(self.scale, tuple)
+
+    @property
     def quantization(self) -> tuple[float, int]:
-        """Scale and zero point; (1, 0) for a type that has none."""
+        """The one scale and zero point; (1, 0) for a type that has none."""
+        if isinstance(self.scale, tuple) or isinstance(self.zero_point, tuple):
+            raise TypeError("the tensor has a scale for each channel; use `channel_quantization`")
         return self.scale or 1.0, self.zero_point or 0
+
+    @property
+    def channel_quantization(self) -> tuple[Array, Array]:
+        """Scales and zero points, one or many, as arrays that broadcast against the tensor."""
+        shape = [1] * self.rank
+        scale, zero_point = (self.scale, self.zero_point) if self.per_channel else self.quantization
+        if self.quantized_axis is not None:
+            shape[self.quantized_axis] = self.shape[self.quantized_axis]
+        scales = np.asarray(scale, "f8")
+        return scales.reshape(shape), np.full(scales.size, zero_point).reshape(shape)
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -56,40 +76,59 @@ class Tensor(Struct, frozen=True, omit_defaults=True):
         strides: tuple[int, ...] = ()
         step, padding = self.itemsize, self.row_padding
         for extent in reversed(self.shape):
-            strides, step, padding = (step, *strides), step * (extent + padding), 0
+            strides = (step, *strides)
+            step *= extent + padding
+            padding = 0  # only rows have any
         return strides
 
     @property
     def span(self) -> int:
         """Bytes from the start of the buffer to the end of the last element."""
         size = self.size
-        gaps = (size // self.width - 1) * self.row_padding if size else 0
+        gaps = (size // self.width - 1) * self.row_padding if size and self.row_padding else 0
         return (self.offset + size + gaps) * self.itemsize
 
     def like(self, shape: tuple[int, ...]) -> "Tensor":
         """A dense tensor of the same type and quantization."""
-        return Tensor(self.dtype, shape, self.scale, self.zero_point)
+        return Tensor(self.dtype, shape, self.scale, self.zero_point, quantized_axis=self.quantized_axis)
 
     def view(self, storage: Array) -> Array:
         """The tensor's elements within a buffer of bytes."""
         dtype = STORAGE[self.dtype]
         if not self.size:
             return np.empty(self.shape, dtype)
-        return np.ndarray(self.shape, dtype, storage, self.offset * dtype.itemsize, self.strides)
+        strides = self.strides if self.row_padding else None
+        return np.ndarray(self.shape, dtype, storage, self.offset * dtype.itemsize, strides)
 
     def check(self, name: str) -> None:
         """Raise `Invalid` unless some operator could take this tensor."""
         if self.dtype not in STORAGE:
-            require(False, f"{name}: {unknown('dtype', self.dtype, STORAGE)}")
+            raise Invalid(f"{name}: {unknown('dtype', self.dtype, STORAGE)}")
         require(self.rank <= MAX_RANK, f"{name}: rank must be at most {MAX_RANK}")
         require(min(self.shape, default=0) >= 0, f"{name}: extents must not be negative")
         require(min(self.offset, self.row_padding) >= 0, f"{name}: offset and padding must not be negative")
-        if self.dtype not in QUANTIZED:
-            plain = self.scale is None and self.zero_point is None
+        if self.dtype in QUANTIZED:
+            self._check_quantization(name)
+        else:
+            plain = self.scale is None and self.zero_point is None and self.quantized_axis is None
             require(plain, f"{name}: only a quantized tensor has a scale and a zero point")
-            return
+
+    def _check_quantization(self, name: str) -> None:
+        scales = self.scale if isinstance(self.scale, tuple) else (self.scale or 0.0,)
+        zero_points = self.zero_point if isinstance(self.zero_point, tuple) else (self.zero_point,)
+        if self.per_channel:
+            axis = self.quantized_axis
+            if axis is None or not -self.rank <= axis < self.rank:
+                raise Invalid(f"{name}: a list of scales needs a quantized_axis among the tensor's axes")
+            channels = self.shape[axis]
+            require(len(scales) == channels, f"{name}: quantized_axis {axis} needs {channels} scales")
+            require(len(zero_points) in (1, channels), f"{name}: there must be 1 or {channels} zero points")
+            scales = tuple(scale for scale in scales if scale != 0)  # a dead channel has scale 0
+        else:
+            single = self.quantized_axis is None and not isinstance(self.zero_point, tuple)
+            require(single, f"{name}: a quantized_axis, or a list of zero points, needs a list of scales")
         low, high = limits(self.dtype)
-        scale_fits = self.scale is not None and 2.0**-100 <= self.scale <= 2.0**100
-        require(scale_fits, f"{name}: scale must be given, within 2^-100 .. 2^100")
-        zero_fits = self.zero_point is not None and low <= self.zero_point <= high
-        require(zero_fits, f"{name}: zero_point must be given, within {low} .. {high}")
+        scales_fit = all(2.0**-100 <= scale <= 2.0**100 for scale in scales)
+        require(scales_fit, f"{name}: scale must be given, within 2^-100 .. 2^100")
+        zero_points_fit = all(zero is not None and low <= zero <= high for zero in zero_points)
+        require(zero_points_fit, f"{name}: zero_point must be given, within {low} .. {high}")

@@ -1,32 +1,77 @@
 """The built-in suites, by operator."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
-from .case import Case
+from msgspec import structs
 
+from opconform.reference.dtypes import ANY
+from opconform.reference.operators import find, is_built_in
+
+from .case import Case, CaseTensor
+from .factors import SPACES
+from .later_dtypes import with_later_dtypes
+from .suite import CATALOGUE, Suite, since
+
+__all__ = ["CATALOGUE", "REVISION", "SUITES", "Suite", "built_in", "explored", "has_factors"]
 SUITES = ("smoke", "standard", "full")
+# Cases and checks that are added after a release belong to the next revision. A baseline names the revision
+# that it was written for, and later ones do not gate under it.
+REVISION = 2
 
 
-@dataclass(frozen=True)
-class Suite:
-    """One operator's cases. Each suite also holds those before it."""
+def _cases_of(op: str, suite: str) -> list[Case]:
+    cases = _distinct(CATALOGUE[op].cases(suite))
+    if not is_built_in(op):
+        return cases
+    operator, space = find(op), SPACES[op]
+    if suite != "bench":
+        cases += since(2, _ordinary(CATALOGUE[op]))
+        cases += with_later_dtypes(operator, cases)
+    if suite in ("standard", "full"):
+        combined = list(since(2, space.standard()))
+        if suite == "full":
+            combined += [*with_later_dtypes(operator, combined), *since(2, space.full())]
+        elif ANY not in operator.inputs.values():
+            # Data movement goes by the element's size, but arithmetic has paths for each dtype.
+            combined += with_later_dtypes(operator, [case for case in combined if _is_dense(case)])
+        cases += _distinct(combined)
+    if operator.revision > 1:
+        cases = list(since(operator.revision, cases))
+    return sorted(cases, key=lambda case: case.revision)
 
-    smoke: Callable[[], Iterable[Case]]
-    standard: Callable[[bool], Iterable[Case]]  # takes whether to widen its matrices, for `full`
-    bench: Callable[[], Iterable[Case]]
 
-    def cases(self, suite: str) -> Iterator[Case]:
-        if suite == "bench":
-            yield from self.bench()
-            return
-        yield from self.smoke()
-        for wide in (False, True)[: SUITES.index(suite)]:
-            yield from self.standard(wide)
+def _ordinary(suite: Suite) -> Iterator[Case]:
+    """The first smoke case with dense tensors and random data, which even the plainest kernel handles."""
+
+    def dense(tensors: dict[str, CaseTensor]) -> dict[str, CaseTensor]:
+        return {name: structs.replace(tensor, offset=0, row_padding=0) for name, tensor in tensors.items()}
+
+    if first := next((case for case in suite.smoke() if not case.invalid), None):
+        words = [word for word in first.name.split("/") if word not in ("padded", "aligned", first.data)]
+        name = "/".join([*words, "ordinary"])
+        yield structs.replace(
+            first, name=name, inputs=dense(first.inputs), outputs=dense(first.outputs), data="random"
+        )
 
 
-CATALOGUE: dict[str, Suite] = {}
+def _is_dense(case: Case) -> bool:
+    return not any(
+        tensor.offset or tensor.row_padding for tensor in (*case.inputs.values(), *case.outputs.values())
+    )
+
+
+def has_factors(op: str) -> bool:
+    return is_built_in(op) and op in SPACES
+
+
+def explored(op: str, token: str) -> Case:
+    """A random case from the operator's factors. The same token gives the same case."""
+    return structs.replace(SPACES[op].explored(token), revision=REVISION)
+
+
+def _distinct(cases: Iterable[Case]) -> list[Case]:
+    return list({case.name: case for case in cases}.values())
 
 
 def built_in(suite: str, ops: Iterable[str]) -> list[Case]:
-    return list({case.id: case for op in ops for case in CATALOGUE[op].cases(suite)}.values())
+    return [case for op in dict.fromkeys(ops) for case in _cases_of(op, suite)]

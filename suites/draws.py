@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 
+from opconform.reference.arithmetic import ceil_div
 from opconform.reference.dtypes import Array
 
 
@@ -29,7 +30,7 @@ class Draws:
         return self._bits.random_raw(count)
 
     def _words(self, count: int) -> Array:
-        return self.raw(-(-count // 2)).view("u4")[:count]
+        return self.raw(ceil_div(count, 2)).view("u4")[:count]
 
     def uniform(self, count: int, low: float = 0.0, high: float = 1.0) -> Array:
         return np.asarray((self.raw(count) >> np.uint64(11)).view("i8") * ((high - low) * 2.0**-53) + low)
@@ -37,11 +38,16 @@ class Draws:
     def integers(self, count: int, low: int, high: int) -> Array:
         """Both ends included."""
         span = int(high) - int(low) + 1
-        assert 0 < span <= 2**32
+        assert span > 0
+        if span > 2**32:
+            # Unsigned arithmetic wraps, so this is right for any range of s64 but the whole.
+            return (self.raw(count) % np.uint64(span) + np.uint64(low % 2**64)).view("i8")
         # Scaling 32 bits takes half as many draws, and no division.
         values = np.multiply(self._words(count), span, dtype="u8")
         values >>= 32
-        return np.asarray(np.add(signed := values.view("i8"), low, out=signed))
+        signed: Array = values.view("i8")
+        signed += low
+        return signed
 
     def choice(self, count: int, options: Array) -> Array:
         return options[self.integers(count, 0, len(options) - 1)]

@@ -1,26 +1,83 @@
+import compileall
 import csv
+import importlib
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
+import traceback
+import warnings
 
 import pytest
 
+from opconform.harness.cli import main
+from opconform.impl.opencl.drivers import installed_libraries
+from opconform.reference.operators import OPERATORS
+from opconform.suites.catalogue import CATALOGUE
+
 COMMAND = [sys.executable, "-P", "-m", "opconform.harness.cli"]
+WIDE_TERMINAL = {"COLUMNS": "200"}
+
+
+def pytest_configure(config):
+    """Where Python is told not to write bytecode, each of hundreds of workers would compile us again."""
+    if not hasattr(config, "workerinput"):
+        for package in ("harness", "impl", "reference", "reports", "suites"):
+            compileall.compile_dir(importlib.import_module(f"opconform.{package}").__path__[0], quiet=2)
+
+
+def _main_then_exit(arguments, folder, stdout, stderr):
+    status = 1
+    try:
+        os.chdir(folder)
+        os.environ.update(WIDE_TERMINAL)
+        sys.stdout, sys.stderr = stdout, stderr
+        main(arguments, prog_name="opconform")
+    except SystemExit as exit:
+        status = exit.code or 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        stdout.flush()
+        stderr.flush()
+        os._exit(status)
 
 
 class Shell:
-    """Runs opconform as a user would, in an empty folder."""
+    """Runs opconform in an empty folder. Both ways of doing so return a `CompletedProcess`."""
 
     def __init__(self, folder):
         self.folder = folder
 
     def __call__(self, *arguments, env=None):
+        """Calls `main` in a fork of this process, or with `env` in a new one.
+
+        A fork need not start Python or import anything, and what a plug-in changes (the tables of
+        operators, `sys.path`, `sys.modules`) ends with it. Workers are real processes either way.
+        """
+        if env is not None:
+            return self.process(*arguments, env=env)
+        importlib.import_module("opconform.harness.run.run")  # once, and not in every fork
+        arguments = list(map(str, arguments))
+        with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+            # Python warns of the threads that drivers have started here. The fork uses no driver.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                child = os.fork()
+            if child == 0:
+                _main_then_exit(arguments, self.folder, stdout, stderr)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            stdout.seek(0)
+            stderr.seek(0)
+            return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
+
+    def process(self, *arguments, env=None):
+        """As a user would run it."""
         return subprocess.run(
             [*COMMAND, *map(str, arguments)],
             cwd=self.folder,
-            env=os.environ | {"COLUMNS": "200"} | (env or {}),
+            env=os.environ | WIDE_TERMINAL | (env or {}),
             capture_output=True,
             text=True,
             timeout=900,
@@ -44,15 +101,23 @@ def cli(tmp_path):
     return Shell(tmp_path)
 
 
-@pytest.fixture(scope="session")
-def pocl(tmp_path_factory):
-    """The name of a working PoCL device."""
-    listed = json.loads(Shell(tmp_path_factory.mktemp("devices"))("devices", "--json").stdout)
-    return max(
-        device["name"] for device in listed if device["usable"] and device["name"].startswith("opencl:pocl")
-    )
-
-
 @pytest.fixture(scope="module")
 def module_cli(tmp_path_factory):
     return Shell(tmp_path_factory.mktemp("module"))
+
+
+@pytest.fixture(autouse=True)
+def _forget_declared_operators():
+    """A plug-in that a test loads in this process may add operators, or replace built-in ones."""
+    saved = [(table, dict(table)) for table in (OPERATORS, CATALOGUE)]
+    yield
+    for table, entries in saved:
+        table.clear()
+        table.update(entries)
+
+
+@pytest.fixture(scope="session")
+def pocl():
+    """The name of a PoCL device: the one that is installed with pyopencl, or else the system's."""
+    embedded = any("pyopencl" in library for library in installed_libraries())
+    return "opencl:pocl-embedded" if embedded else "opencl:pocl"

@@ -1,8 +1,7 @@
 """Run records made by hand, for the tests of what is derived from them."""
 
-from opconform.reports.folder import write_reports
-from opconform.reports.gate import judge
-from opconform.reports.record import (
+from opconform.reports.analysis.gate import judge
+from opconform.reports.record.record import (
     FORMAT,
     Ceilings,
     DeviceRecord,
@@ -14,6 +13,7 @@ from opconform.reports.record import (
     Result,
     write_record,
 )
+from opconform.reports.render.folder import write_reports
 
 RATES = {"read": 2e10, "write": 1e10, "copy": 1.6e10, "cached": 8e10, "flops": 1e11, "latency": 1e6}
 HOSTILE = (

@@ -1,24 +1,60 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
-from typing import Any
+import os
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import click
 
 from . import benchmarking, listing, records, repro, running, selftest
 
 
+def _has_imported_a_plugin() -> bool:
+    """This process imports only those that declare operators."""
+    operators = sys.modules.get("opconform.reference.operators")
+    return operators is not None and not all(map(operators.is_built_in, operators.OPERATORS))
+
+
+def _exit_at_once(status: int) -> NoReturn:
+    """Without waiting for a plug-in's threads, or letting its exit handlers change the status."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
+
+
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        except SystemExit as request:
+            if _has_imported_a_plugin():
+                _exit_at_once(int(request.code or 0))
+            raise
+        except Exception:
+            if _has_imported_a_plugin():
+                traceback.print_exc()
+                _exit_at_once(1)
+            raise
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
+        except (BrokenPipeError, click.ClickException, click.exceptions.Exit):
             raise
+        except SystemExit:  # commands raise click's Exit
+            click.echo("Error: a plug-in's operator called sys.exit", err=True)
+            ctx.exit(2)
         except Exception as error:
             from opconform.impl.errors import Unavailable
             from opconform.reference.errors import BadInput
-            from opconform.reports.text import printable
+            from opconform.reports.render.text import printable
 
-            if not isinstance(error, BadInput | Unavailable | OSError):
+            from ..workers.worker import WorkerDied
+
+            if not isinstance(error, BadInput | Unavailable | WorkerDied | OSError):
                 raise
             click.echo(f"Error: {printable(str(error))}", err=True)
             ctx.exit(2)

@@ -1,10 +1,11 @@
 """Commands about speed."""
 
-import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+from click.exceptions import Exit
 
 from . import options
 
@@ -16,12 +17,13 @@ from . import options
 )
 @click.option(
     "--seconds",
-    type=click.FloatRange(0),
+    type=options.Number(0),
     default=1.0,
     show_default=True,
     help="To sample one case on one device, if its median will not settle.",
 )
 @options.timeout(300.0)
+@options.resume
 @options.jobs
 @options.machine
 @options.output
@@ -29,50 +31,41 @@ def bench(
     tune: bool,
     seconds: float,
     timeout: float,
+    resume: bool,
     jobs: int | None,
     out: Path | None,
     overwrite: bool,
     **given: Any,
 ) -> None:
     """Check each case, then time it against the device's ceilings and the other devices."""
-    from opconform.reports.baseline import Baseline
-    from opconform.reports.record import Note, Result
+    from opconform.reports.record.baseline import Baseline
 
-    from .. import memory, run_folder
-    from ..bench import Bench
-    from ..request import Request
-    from ..runner import run_locally
+    from ..bench.benchmark import check_then_time, tune_opencl
+    from ..bench.rounds import Bench
+    from ..check import memory
+    from ..run.local import LocalMachine
+    from ..run.plan import Plan
+    from ..run.request import DeviceOptions, DeviceRequest
+    from ..run.run import Emit, Pending, carry_out
+    from ..run.run_folder import RunFolder, default_folder, refuse_to_overwrite
+    from ..run.selection import Selection
 
     jobs = jobs or memory.default_jobs()
-    run_folder.refuse_to_overwrite(out, overwrite)
-    request = Request(given, jobs)
-    campaign = request.campaign("bench", request.devices())
+    if resume:
+        out = out or default_folder("bench")
+    refuse_to_overwrite(out, overwrite or resume)
+    request = DeviceRequest(options.fill(DeviceOptions, given), jobs)
+    plan = Plan("bench", request, request.find(), options.fill(Selection, given, suite="bench"), Baseline())
+    folder = RunFolder(out, plan.header, resume, overwrite)
+    machine = LocalMachine(plan.devices, jobs, timeout, Baseline(), folder.mark_running)
 
-    def execute(pending: Any, folder: run_folder.RunFolder, emit: Any) -> None:
-        for found in campaign.devices if tune else ():
-            if found.name.startswith("opencl:"):
-                from .. import tuner
+    def execute(pending: Pending, emit: Emit) -> None:
+        if tune:
+            tune_opencl(plan, timeout, pending, emit)
+        timer = Bench(plan.devices, timeout, seconds)
+        check_then_time(plan, machine, timer, pending, emit, partial(click.echo, err=True))
 
-                for note in tuner.tune(found.spec, pending[found.name], timeout):
-                    emit(note)
-        passed: dict[str, tuple[Any, list[Result]]] = {
-            case.id: (case, []) for case in campaign.selected.cases
-        }
-
-        def checked(line: Result | Note) -> None:
-            if isinstance(line, Result) and line.time_us is not None and line.attempt == 1:
-                passed[line.case][1].append(line)
-            else:
-                emit(line)
-
-        work = {found.spec: pending[found.name] for found in campaign.devices}
-        run_locally(work, jobs, timeout, Baseline([]), checked, folder.mark_running, batch=1)
-        for line in Bench(campaign.devices, timeout, seconds).run(
-            passed, lambda words: click.echo(words, err=True)
-        ):
-            emit(line)
-
-    sys.exit(campaign.conduct(execute, out, overwrite))
+    raise Exit(carry_out(plan, folder, execute))
 
 
 @click.command()
@@ -80,7 +73,7 @@ def bench(
 @click.argument("new", type=options.RUN, metavar="NEW_DIR")
 @click.option(
     "--threshold",
-    type=click.FloatRange(0, 1e4),
+    type=options.Number(0, 1e4),
     default=15.0,
     show_default=True,
     metavar="PERCENT",
@@ -91,11 +84,11 @@ def compare(old: Path, new: Path, threshold: float, out: Path | None) -> None:
     """List what changed between two runs, and fail on a regression."""
     from rich.console import Console
 
-    from opconform.reports.comparison import compare_runs
-    from opconform.reports.comparison_page import write_comparison_page
-    from opconform.reports.gate import judge
-    from opconform.reports.record import RECORD, read_record
-    from opconform.reports.terminal import print_comparison, say
+    from opconform.reports.analysis.comparison import compare_runs
+    from opconform.reports.analysis.gate import judge
+    from opconform.reports.record.record import RECORD, read_record
+    from opconform.reports.render.comparison_page import write_comparison_page
+    from opconform.reports.render.terminal import print_comparison, say
 
     comparison = compare_runs(judge(read_record(old)), judge(read_record(new)), threshold)
     print_comparison(Console(), comparison)
@@ -104,7 +97,7 @@ def compare(old: Path, new: Path, threshold: float, out: Path | None) -> None:
         page = out / ("comparison.html" if (out / RECORD).exists() else "report.html")  # a run keeps its own
         write_comparison_page(comparison, page)
         say(Console(), f"Report: {page}")
-    sys.exit(comparison.exit_status)
+    raise Exit(comparison.exit_status)
 
 
 COMMANDS = (bench, compare)

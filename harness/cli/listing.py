@@ -17,14 +17,13 @@ def devices(as_json: bool, **given: Any) -> None:
     import msgspec
     from rich.console import Console
 
-    from opconform.impl.registry import PEERS
-    from opconform.reports.terminal import say
+    from opconform.reports.render.terminal import say
 
-    from ..loading import installed_plugins
-    from ..request import Request
+    from ..plugins.loading import installed_plugins
+    from ..run.request import DeviceOptions, DeviceRequest
 
-    scout = Request(given).scout
-    listed = scout.look(["cpu", "opencl", *PEERS, *(plugin.name for plugin in scout.plugins)])
+    finder = DeviceRequest(options.fill(DeviceOptions, given)).finder
+    listed = finder.look(list(finder.providers))
     if as_json:
         facts = [
             {"name": f.name, "usable": not f.problem, "problem": f.problem}
@@ -37,10 +36,8 @@ def devices(as_json: bool, **given: Any) -> None:
     for found in listed:
         say(console, found.name, "bold green" if found.record else "bold yellow")
         if record := found.record:
-            say(
-                console,
-                f"    {record.description}\n    " + "; ".join(f"{k} {v}" for k, v in record.details.items()),
-            )
+            details = "; ".join(f"{name} {value}" for name, value in record.details.items())
+            say(console, f"    {record.description}\n    {details}")
         else:
             say(console, f"    not usable: {found.problem}")
     for name in installed_plugins():
@@ -55,18 +52,18 @@ def cases(**given: Any) -> None:
     from rich.console import Console
 
     from opconform.reference.errors import BadInput
-    from opconform.reports.terminal import print_coverage
+    from opconform.reports.render.terminal import print_coverage, print_notes
 
-    from ..request import Request
-    from ..selection import select
+    from ..run.plan import select_for
+    from ..run.request import DeviceOptions, DeviceRequest
+    from ..run.selection import Selection
 
-    request = Request(given)
-    offered = None
-    if request.selectors or request.spec.plugins:
-        offered = {op for found in request.devices() if found.record for op in found.record.ops}
-    selected = select(request.selection(), offered)
+    request = DeviceRequest(options.fill(DeviceOptions, given))
+    records = [found.record for found in request.find() if found.record] if request.is_explicit else None
+    selected = select_for(request, options.fill(Selection, given), records)
     print_coverage(Console(stderr=True), selected.coverage)
-    if not selected.cases and given["shard"] == (1, 1):
+    print_notes(Console(stderr=True), selected.notes)
+    if not selected.total:
         raise BadInput("the selection has no case")
     click.echo("".join(f"{case.id}\n" for case in selected.cases), nl=False)
 

@@ -1,18 +1,38 @@
 """Options that several commands share."""
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+Options = TypeVar("Options")
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 RUN = click.Path(exists=True, path_type=Path)
 DEFAULT_SEED = 1
 DEFAULT_TIMEOUT = 60.0
+_UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+
+def fill(kind: type[Options], given: Mapping[str, Any], **defaults: Any) -> Options:
+    """A dataclass from those of a command's options that are its fields, and have a value."""
+    names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**defaults | {name: given[name] for name in names if given.get(name) is not None})
+
+
+class Number(click.FloatRange):
+    """Click's own range lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = float(super().convert(value, param, ctx))
+        if math.isnan(number):
+            self.fail(f"{value!r} is not a number", param, ctx)
+        return number
 
 
 def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, int]:
@@ -37,7 +57,7 @@ def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> int |
     match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([KMGT])I?B?", text.upper())
     if not match or not float(match[1]):
         raise click.BadParameter(f"{text!r} is not a size such as 500M or 1.5G")
-    return int(float(match[1]) * 2 ** (10 * " KMGT".index(match[2])))
+    return int(float(match[1]) * _UNITS[match[2]])
 
 
 def _complete_operator(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
@@ -47,9 +67,9 @@ def _complete_operator(ctx: click.Context, param: click.Parameter, start: str) -
 
 
 def _complete_device(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
-    from opconform.impl.registry import PEERS
+    from opconform.impl.registry import known_names
 
-    return [name for name in ("cpu", "opencl", *PEERS) if name.startswith(start)]
+    return [name for name in known_names() if name.startswith(start)]
 
 
 def group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -88,11 +108,12 @@ icd = click.option(
 jobs = click.option(
     "-j", "--jobs", type=click.IntRange(1, 256), help="Workers at once. Default: from cores and memory."
 )
+resume = click.option("--resume", is_flag=True, help="Finish the run in --out, or else the latest one.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace what is there.")
 
 
 def timeout(default: float = DEFAULT_TIMEOUT) -> Callable[[Command], Command]:
-    limit = click.FloatRange(0, 1e6, min_open=True)
+    limit = Number(0, 1e6, min_open=True)
     return click.option(
         "--timeout",
         type=limit,

@@ -1,9 +1,9 @@
 """Commands that work on recorded runs."""
 
-import sys
 from pathlib import Path
 
 import click
+from click.exceptions import Exit
 
 from . import options
 
@@ -16,13 +16,13 @@ def report(runs: tuple[Path, ...], out: Path, overwrite: bool) -> None:
     """Merge runs of several shards, devices or machines, and exit as the whole would."""
     from rich.console import Console
 
-    from opconform.reports.folder import write_reports
-    from opconform.reports.gate import judge
-    from opconform.reports.merge import merge
-    from opconform.reports.record import read_record, write_record
-    from opconform.reports.terminal import print_verdict
+    from opconform.reports.analysis.gate import judge
+    from opconform.reports.record.merge import merge
+    from opconform.reports.record.record import read_record, write_record
+    from opconform.reports.render.folder import write_reports
+    from opconform.reports.render.terminal import print_verdict
 
-    from ..run_folder import refuse_to_overwrite
+    from ..run.run_folder import refuse_to_overwrite
 
     parts = merge([part for run in runs for part in read_record(run)])
     if [run.resolve() for run in runs] != [out.resolve()]:
@@ -32,7 +32,7 @@ def report(runs: tuple[Path, ...], out: Path, overwrite: bool) -> None:
     verdict = judge(parts, whole=True)
     write_reports(verdict, out)
     print_verdict(Console(), verdict, out)
-    sys.exit(verdict.exit_status)
+    raise Exit(verdict.exit_status)
 
 
 @click.command()
@@ -42,21 +42,25 @@ def report(runs: tuple[Path, ...], out: Path, overwrite: bool) -> None:
 def baseline(run: Path, out: Path, overwrite: bool) -> None:
     """Write the baseline under which a run would pass."""
     from opconform.reference.errors import BadInput
-    from opconform.reports.baseline import format_baseline
-    from opconform.reports.expectations import expectations
-    from opconform.reports.gate import judge
-    from opconform.reports.record import read_record
+    from opconform.reports.analysis.expectations import expectations
+    from opconform.reports.analysis.gate import judge
+    from opconform.reports.record.baseline import format_baseline
+    from opconform.reports.record.record import read_record
 
     verdict = judge(read_record(run))
     if not all(part.end for part in verdict.parts):
         raise BadInput(f"{run} did not finish; complete it with `opconform run --resume` first")
     if out.exists() and not overwrite:
         raise BadInput(f"{out} exists, and may have been edited; add --overwrite to replace it")
-    rules = list(expectations(verdict))
+    expected = expectations(verdict)
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(format_baseline(rules), "utf-8")
-    click.echo(f"Wrote {len(rules)} lines to {out}")
-    if errors := verdict.counts["error"]:
+    out.write_text(format_baseline(expected), "utf-8")
+    click.echo(f"Wrote {len(expected.rules)} lines to {out}")
+    if stopped := sum(row.result.kind == "stopped" for row in verdict.rows):
+        click.echo(
+            f"{stopped} cases are listed as skips because their operator was stopped: nothing checked them"
+        )
+    if errors := sum(row.status == "error" for row in verdict.rows):
         click.echo(
             f"{errors} errors are left out: they are the harness's or a case's fault, and still fail the gate"
         )

@@ -1,11 +1,11 @@
 """The command that reduces a failure."""
 
 import shlex
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
+from click.exceptions import Exit
 
 from . import options
 
@@ -17,13 +17,13 @@ from . import options
 @options.plugin
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, 1e6, min_open=True),
+    type=options.Number(0, 1e6, min_open=True),
     metavar="SECONDS",
     help=f"For one try. Default: the limit that a hang was held to, or else {options.DEFAULT_TIMEOUT:g}.",
 )
 @click.option(
     "--budget",
-    type=click.FloatRange(0),
+    type=options.Number(0),
     default=300,
     show_default=True,
     metavar="SECONDS",
@@ -43,20 +43,22 @@ def repro(
     from rich.console import Console
 
     from opconform.reference.errors import BadInput
-    from opconform.reports.terminal import say
+    from opconform.reports.render.terminal import say
 
-    from ..repro import find_failure, local_name, write_reproducers
-    from ..request import Request
-    from ..shrink import Shrinker
-    from ..worker import Worker
+    from ..repro.reproducers import find_failure, local_name, write_reproducers
+    from ..repro.shrink import Shrinker
+    from ..run.request import DeviceOptions, DeviceRequest
+    from ..workers.worker import Worker
 
-    recorded, tell = find_failure(run, case_id, device), partial(say, Console())
-    seed, name = recorded.header.seed, local_name(device or recorded.result.device)
+    tell = partial(say, Console())
+    recorded = find_failure(run, case_id, device)
+    seed = recorded.header.seed
+    name = local_name(device or recorded.result.device)
     timeout = timeout or recorded.timeout or options.DEFAULT_TIMEOUT
     # Only a device that is named here may load an installed plug-in.
-    request = Request(given | {"seed": seed, "devices": [name] if device else []})
+    request = DeviceRequest(options.fill(DeviceOptions, given, seed=seed, devices=[name] if device else []))
     try:
-        usable = [found for found in request.scout.look([name], named=True) if found.record]
+        usable = [found for found in request.finder.look([name], named=True) if found.record]
     except BadInput as error:
         raise BadInput(f"{error}{recorded.advice}") from None
     failed_here = local_name(recorded.result.device)
@@ -69,15 +71,17 @@ def repro(
         shrinker = Shrinker(worker, case, timeout, budget)
         if not shrinker.reproduces():
             outcome = f"{shrinker.result.status} {shrinker.result.message}".strip()
-            advice = recorded.advice * (request.flags != recorded.header.flags)
+            advice = "" if request.options.flags == recorded.header.flags else recorded.advice
             tell(f"{case_id} does not fail on {found.name} when it runs alone: {outcome}{advice}")
-            sys.exit(1)
+            raise Exit(1)
         tell(f"Shrinking {case_id} on {found.name}, for up to {budget:g} s; Ctrl-C keeps the best so far")
         shrinker.reduce()
         case_file = write_reproducers(worker, case, shrinker, timeout, out, tell)
-    again = ["opconform", "run", f"--cases={case_file}", "-d", found.name, *request.flags]
-    again += [f"--seed={seed}"] * (seed != options.DEFAULT_SEED)
-    again += [f"--timeout={timeout:g}"] * (timeout != options.DEFAULT_TIMEOUT)
+    again = ["opconform", "run", f"--cases={case_file}", "-d", found.name, *request.options.flags]
+    if seed != options.DEFAULT_SEED:
+        again.append(f"--seed={seed}")
+    if timeout != options.DEFAULT_TIMEOUT:
+        again.append(f"--timeout={timeout:g}")
     tell(f"Run it with: {shlex.join(again)}")
 
 

@@ -1,14 +1,35 @@
 """The command that measures the harness."""
 
-import sys
+from typing import TYPE_CHECKING
 
 import click
+from click.exceptions import Exit
 
 from . import options
+
+if TYPE_CHECKING:
+    from ..workers.discovery import FoundDevice
+    from ..workers.state import WorkerSpec
 
 PARTS = ("faults", "mutants", "correct")
 MUTANTS, QUICK_MUTANTS = 200, 16
 QUICK_EVERY = 12
+
+
+def _device_for_mutants(spec: "WorkerSpec", device: str) -> "FoundDevice":
+    from opconform.reference.errors import BadInput
+
+    from ..workers.discovery import DeviceFinder, selects
+
+    if not selects("opencl", device):
+        raise BadInput(f"mutants need an OpenCL device, not {device!r}")
+    # Mutants write out of bounds and hang, which can take down a real GPU, so none is used unasked.
+    named = device != "opencl"
+    selectors = [device] if named else ["opencl:pocl", "opencl:pocl-embedded"]
+    usable = [found for found in DeviceFinder(spec).look(selectors, named) if found.record]
+    if not usable:
+        raise BadInput("mutants need PoCL, such as Debian's pocl-opencl-icd, or a device named with -d")
+    return usable[0]
 
 
 @click.command()
@@ -39,32 +60,26 @@ def selftest(
 
     from opconform.impl.registry import Settings
     from opconform.reference.errors import BadInput, unknown
-    from opconform.reports.terminal import say
+    from opconform.reports.render.terminal import say
 
-    from .. import memory
-    from ..discovery import Scout
+    from ..check import memory
     from ..selftest import summary
-    from ..selftest.kernels import KERNELS
+    from ..selftest.kernels.operators import KERNELS
     from ..selftest.measure import measure_mutants, measure_numpy
-    from ..worker import WorkerSpec
+    from ..workers.state import WorkerSpec
 
-    for op in set(ops) - KERNELS.keys():
-        raise BadInput(unknown("operator", op, KERNELS))
-    chosen, parts, jobs = sorted(set(ops or KERNELS)), parts or PARTS, jobs or memory.default_jobs()
+    if unknown_ops := [op for op in ops if op not in KERNELS]:
+        raise BadInput(unknown("operator", unknown_ops[0], KERNELS))
+    chosen = sorted(set(ops or KERNELS))
+    parts = parts or PARTS
+    jobs = jobs or memory.default_jobs()
+    every = QUICK_EVERY if quick else 1
     # One thread each, so that a kernel's plan is the same on every machine.
     spec = WorkerSpec(settings=Settings(threads=1), seed=seed, max_memory=memory.default_max_memory(jobs))
-    console, every, verdicts = Console(), QUICK_EVERY if quick else 1, []
     if "mutants" in parts:
-        if device.partition(":")[0] != "opencl":
-            raise BadInput(f"mutants need an OpenCL device, not {device!r}")
-        # Mutants write out of bounds and hang, which can take down a real GPU, so none is used unasked.
-        selectors = [device] if device != "opencl" else ["opencl:pocl", "opencl:pocl-embedded"]
-        usable = [
-            found for found in Scout(spec).look(selectors, named=device != "opencl") if not found.problem
-        ]
-        if not usable:
-            raise BadInput("mutants need PoCL, such as Debian's pocl-opencl-icd, or a device named with -d")
-        host = usable[0]
+        host = _device_for_mutants(spec, device)
+    console = Console()
+    verdicts = []
     for name in dict.fromkeys(parts):
         if name == "mutants":
             count = mutants or (QUICK_MUTANTS if quick else MUTANTS)
@@ -75,7 +90,7 @@ def selftest(
             found = measure_numpy(name == "correct", spec, jobs, chosen, every)
         verdicts.append(summary.meets_target(part, found, quick))
         summary.print_part(console, part, found, verdicts[-1], verbose)
-    sys.exit(0 if all(verdicts) else 1)
+    raise Exit(0 if all(verdicts) else 1)
 
 
 COMMANDS = (selftest,)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from msgspec import structs
@@ -17,18 +17,20 @@ from opconform.suites.catalogue import built_in
 from opconform.suites.data import input_values
 from opconform.suites.draws import Draws
 
-from ..check import Context, check_case
-from ..guards import Guarded
-from .common_faults import common_faults
-from .families import ROUNDED
-from .methods import PLAIN, RIGHT
-from .operator_faults import operator_faults
-from .planting import Planted, correct, typed_input
-from .subject import Subject, using
+from ..check.check import check_case
+from ..check.context import Context
+from ..check.guards import Guarded
+from .faults import faults
+from .faults.planting import Planted, typed_input
+from .kernels.device import FunctionDevice, using
+from .kernels.methods import PLAIN, Method
+from .kernels.operators import right_methods
 
-ALLCLOSE_SHAPES, ALLCLOSE_TOLERANCE, ALLCLOSE_ELEMENTS = 5, 1e-3, 20_000
-# The operators whose results depend on the method.
-INEXACT = (*ROUNDED, "cast", "quantize_symmetric", "fully_connected_hybrid")
+T = TypeVar("T")
+# The usual test, with which the harness is compared.
+ALLCLOSE_SHAPES = 5
+ALLCLOSE_TOLERANCE = 1e-3
+ALLCLOSE_ELEMENTS = 20_000
 
 
 class Verdict(NamedTuple):
@@ -42,11 +44,13 @@ class Verdict(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """A case, with what is needed to choose among cases."""
+
     case: Case
     problem: Problem
-    dtype: str
+    dtype: str  # of the input that tells the operator's kernels apart
     dense: bool
-    size: int
+    size: int  # the elements of all its tensors
 
 
 @lru_cache(64)
@@ -57,13 +61,16 @@ def entries(op: str) -> list[Entry]:
         problem, broken_rule = case.resolve()
         if not broken_rule:
             tensors = problem.tensors.values()
-            dense, size = all(t.dense for t in tensors), sum(t.size for t in tensors)
+            dense = all(tensor.dense for tensor in tensors)
+            size = sum(tensor.size for tensor in tensors)
             found.append(Entry(case, problem, problem[typed_input(op)].dtype, dense, size))
     return sorted(found, key=lambda entry: entry.size)
 
 
 def few_shapes(among: Sequence[Entry], draws: Draws) -> list[Entry]:
-    usual = [e for e in among if e.dense and not e.case.invalid and 8 < e.size < ALLCLOSE_ELEMENTS]
+    """Cases such as the usual test would have."""
+    valid = [entry for entry in among if not entry.case.invalid]
+    usual = [entry for entry in valid if entry.dense and 8 < entry.size < ALLCLOSE_ELEMENTS]
     return [usual[i] for i in draws.permutation(len(usual))[:ALLCLOSE_SHAPES]]
 
 
@@ -90,52 +97,51 @@ def allclose_fails(device: Device, entry: Entry, seed: int) -> bool:
     return False
 
 
-def faults(op: str) -> list[Planted]:
-    return [*common_faults(op), *operator_faults(op)]
+def _name(op: str, fault: Planted) -> str:
+    kernel = f"{op} {fault.dtype}" if fault.dtype else op
+    return f"{kernel}: {fault.kind} ({fault.detail})" if fault.detail else f"{kernel}: {fault.kind}"
 
 
 def judge_fault(context: Context, op: str, fault: Planted, cases: Sequence[Entry]) -> Verdict:
-    name = f"{' '.join(filter(None, (op, fault.dtype)))}: {fault.kind}" + f" ({fault.detail})" * bool(
-        fault.detail
-    )
-    taken = [e for e in cases if fault.dtype in ("", e.dtype) and (e.dense or fault.layout)]
-    device = Subject(lambda call: (fault.body if fault.when(call.p) else correct)(call))
-    shapes = few_shapes(taken, Draws(name, context.seed))
-    by_allclose = any(allclose_fails(device, e, context.seed) for e in shapes if fault.when(e.problem))
-    context, reached = replace(context, device=Subject(fault.body)), 0
-    for entry in (e for e in taken if fault.when(e.problem)):
-        result, reached = check_case(context, entry.case), reached + 1
+    name = _name(op, fault)
+    taken = [entry for entry in cases if fault.dtype in ("", entry.dtype) and (entry.dense or fault.layout)]
+    device = FunctionDevice(fault.body)
+    # Where `when` does not hold the kernel is correct, so those cases need not run.
+    shapes = [entry for entry in few_shapes(taken, Draws(name, context.seed)) if fault.when(entry.problem)]
+    by_allclose = any(allclose_fails(device, entry, context.seed) for entry in shapes)
+
+    context = replace(context, device=FunctionDevice(fault.body))  # with nothing kept from those launches
+    reaching = [entry for entry in taken if fault.when(entry.problem)]
+    for entry in reaching:
+        result = check_case(context, entry.case)
         if result.status != "pass":
             # A kernel that raises is broken in another way than the planted one.
             caught = result.status == "fail" and result.kind != "exception"
             return Verdict(fault.kind, name, caught, by_allclose, f"{result.case}: {result.message}")
-    return Verdict(fault.kind, name, False, by_allclose, f"it passes all {reached} cases that reach it")
+    return Verdict(fault.kind, name, False, by_allclose, f"it passes all {len(reaching)} cases that reach it")
 
 
-def _sample(count: int, every: int, *key: object) -> list[int]:
-    return sorted(Draws(*key).permutation(count)[::every])
+def _sample(items: Sequence[T], every: int, *key: object) -> list[T]:
+    """One in `every`, drawn by `key`, in their order."""
+    return [items[i] for i in sorted(Draws(*key).permutation(len(items))[::every])]
 
 
 def judge_faults(context: Context, op: str, every: int) -> list[Verdict]:
-    planted = faults(op)
-    return [
-        judge_fault(context, op, planted[i], entries(op))
-        for i in _sample(len(planted), every, op, context.seed)
-    ]
+    sample = _sample(faults(op), every, op, context.seed)
+    return [judge_fault(context, op, fault, entries(op)) for fault in sample]
+
+
+def _judge_method(context: Context, op: str, kind: str, method: Method, every: int) -> Verdict:
+    device, cases = FunctionDevice(using(method)), entries(op)
+    if method is not PLAIN and op == "cast":  # of its many cases, only those that quantize can differ
+        cases = [entry for entry in cases if entry.problem["output"].scale]
+    cases = _sample(cases, every, op, kind, context.seed)
+    results = (check_case(replace(context, device=device), entry.case) for entry in cases)
+    alarm = next((f"{result.case}: {result.message}" for result in results if result.status != "pass"), "")
+    shapes = few_shapes(cases, Draws(op, kind, context.seed))
+    by_allclose = any(allclose_fails(device, entry, context.seed) for entry in shapes)
+    return Verdict(kind, f"{op}: {kind}", bool(alarm), by_allclose, alarm)
 
 
 def judge_correct(context: Context, op: str, every: int) -> list[Verdict]:
-    verdicts = []
-    for kind, method in RIGHT.items():
-        if method is not PLAIN and op not in INEXACT:
-            continue
-        device, cases = Subject(using(method)), entries(op)
-        if method is not PLAIN and op == "cast":  # only quantizing divides
-            cases = [e for e in cases if e.problem["output"].scale]
-        cases = [cases[i] for i in _sample(len(cases), every, op, kind, context.seed)]
-        results = (check_case(replace(context, device=device), entry.case) for entry in cases)
-        alarm = next((f"{r.case}: {r.message}" for r in results if r.status != "pass"), "")
-        shapes = few_shapes(cases, Draws(op, kind, context.seed))
-        by_allclose = any(allclose_fails(device, entry, context.seed) for entry in shapes)
-        verdicts.append(Verdict(kind, f"{op}: {kind}", bool(alarm), by_allclose, alarm))
-    return verdicts
+    return [_judge_method(context, op, kind, method, every) for kind, method in right_methods(op).items()]

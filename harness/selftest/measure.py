@@ -10,9 +10,10 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 from unittest.mock import patch
 
-from ..worker import Worker, WorkerSpec
+from ..workers.state import WorkerSpec
+from ..workers.worker import Worker
 from .judging import Verdict, judge_correct, judge_faults
-from .mutants import WALL_SECONDS, Target, choose, judge_mutants, survey
+from .mutants.judging import WALL_SECONDS, Target, choose, judge_mutants, survey
 
 T = TypeVar("T")
 Share = Callable[[Callable[[Worker, Any], Any], Sequence[Any]], list[Any]]

@@ -4,11 +4,54 @@ The index arithmetic here is the backends' own: nothing is shared with the refer
 """
 
 from opconform.reference import Problem
+from opconform.reference.operators import is_built_in
 
-from . import arithmetic, dense, movement, reductions
-from .program import Program
+from .ir.program import Program
+from .ops import (
+    arithmetic,
+    attention,
+    batched_products,
+    conversions,
+    convolutions,
+    elementwise,
+    functions,
+    lookups,
+    normalizations,
+    pools,
+    products,
+    rearrangements,
+    reductions,
+    resizing,
+    row_norms,
+    shaping,
+    slicing,
+)
 
-LOWERINGS = movement.LOWERINGS | arithmetic.LOWERINGS | reductions.LOWERINGS | dense.LOWERINGS
+_FAMILIES = (
+    lookups,
+    slicing,
+    rearrangements,
+    shaping,
+    conversions,
+    elementwise,
+    reductions,
+    normalizations,
+    products,
+    convolutions,
+    batched_products,
+    row_norms,
+    attention,
+    arithmetic,
+    functions,
+    pools,
+    resizing,
+)
+LOWERINGS = {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}
+
+
+def lowered_operators() -> list[str]:
+    """Without those to which a plug-in has given a meaning of its own."""
+    return [name for name in LOWERINGS if is_built_in(name)]
 
 
 def lower(problem: Problem, parallelism: int) -> Program:

@@ -2,21 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from msgspec import structs
 
-from opconform.reference import Problem, Rejected
+from opconform.reference import Problem, Rejected, Tensor
 from opconform.reference.errors import require
 
-from ..device import Device, Kernel, Launch
+from ..device import Device, Kernel, Launch, ScratchMemory
 from . import lower
-from .loop import Loop, flatten
-from .program import STATUS, Program
-from .window import restrict
+from .ir.loop import Loop, flatten
+from .ir.program import LEAD, STATUS, Program
+from .ir.window import restrict
 
 Compiled = TypeVar("Compiled")
+RUN_TIME_ATTRIBUTES = {"strided_slice": ("begin", "end", "strides")}
+UNWRITTEN = 0xFF  # NaN in every float type
 
 
 class LoweredKernel(Kernel, Generic[Compiled]):
@@ -37,11 +40,18 @@ class LoweredKernel(Kernel, Generic[Compiled]):
     def _scratch(self, size: int) -> Any: ...
 
     def _prepare(self, program: Program) -> tuple[Program, list[Compiled], dict[str, Any]]:
-        own = {name: self._scratch(size) for name, size in program.scratch.items()}
-        own |= {
-            name: self._device.allocate(image) for name, image in program.constants.items() if name != STATUS
-        }
+        """The program, its compiled steps, and its own buffers."""
+        shared = program.scratch.keys() - program.packed_buffers
+        own = {name: self._scratch(program.scratch[name]) for name in sorted(shared)}
+        own |= {name: self._device.allocate(image) for name, image in program.constants.items()}
         return program, [self._compile(flatten(step)) for step in program.steps], own
+
+    def scratch_memory(self) -> dict[str, ScratchMemory]:
+        program, _, _ = self._configured
+        return {
+            name: ScratchMemory(Tensor("u8", (size - LEAD,), offset=LEAD), UNWRITTEN)
+            for name, size in program.scratch.items()
+        }
 
     def bind(
         self, buffers: Mapping[str, Any], window: Sequence[slice] | None = None, **bounds: Any
@@ -53,21 +63,42 @@ class LoweredKernel(Kernel, Generic[Compiled]):
             require(name in buffers, f"there is no buffer for {name}")
             require(buffers[name].size >= tensor.span, f"the buffer for {name} needs {tensor.span} bytes")
         if not program.rejection:
-            return Launch(self._link(steps, {**buffers, **own}))
-        status = self._device.allocate(program.constants[STATUS])
+            return Launch(self._packing_once(program, steps, {**own, **buffers}))
+        status = self._device.allocate(np.zeros(4, "u1"))
 
         def finish() -> None:
             if np.any(status.read()):
                 raise Rejected(program.rejection)
 
-        return Launch(self._link(steps, {**buffers, **own, STATUS: status}), finish)
+        return Launch(self._packing_once(program, steps, {**own, **buffers, STATUS: status}), finish)
+
+    def _packing_once(
+        self, program: Program, steps: list[Compiled], buffers: dict[str, Any]
+    ) -> Callable[[], float]:
+        """Each launch has packed buffers of its own, since it may have other weights."""
+        if not program.packed_buffers:
+            return self._link(steps, buffers)
+        for name in sorted(program.packed_buffers - buffers.keys()):
+            buffers[name] = self._scratch(program.scratch[name])
+        packing: list[Compiled] = []
+        timed: list[Compiled] = []
+        for step, compiled in zip(program.steps, steps, strict=True):
+            (packing if step.output.buffer in program.packed_buffers else timed).append(compiled)
+        pack, run = cache(self._link(packing, buffers)), self._link(timed, buffers)
+
+        def pack_and_run() -> float:
+            pack()
+            return run()
+
+        return pack_and_run
 
     def _varied(
         self, window: Sequence[slice] | None, bounds: dict[str, Any]
     ) -> tuple[Program, list[Compiled], dict[str, Any]]:
         problem = self._problem
-        for name in bounds.keys() - ({"begin", "end", "strides"} if problem.op == "strided_slice" else set()):
-            require(False, f"{problem.op} takes no {name!r} at run time")
+        for name in bounds:
+            allowed = name in RUN_TIME_ATTRIBUTES.get(problem.op, ())
+            require(allowed, f"{problem.op} takes no {name!r} at run time")
         problem = structs.replace(problem, attrs=problem.attrs | {k: list(v) for k, v in bounds.items()})
         self._device.validate(problem)
         program = lower(problem, self._parallelism)

@@ -1,44 +1,95 @@
 """Compiles tile kernels with numba, and keeps them on disk."""
 
+import pickletools
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from numba import types
 from numba.extending import intrinsic
 
-from ..lowering.loop import MAX_OPERANDS
+from ..lowering.ir.loop import MAX_OPERANDS
 from ..sources import cache_folder, source_hash
-from . import elementwise, movement, panels, probes, products, reductions
-from .tile import Tile, Variant
-from .vector import BUILDER, Value
+from .emit.tile import Tile, Variant
+from .emit.vector import BUILDER, Value
+from .kernels import (
+    attention,
+    convolutions,
+    elementwise,
+    movement,
+    normalization,
+    panels,
+    pixels,
+    probes,
+    products,
+    reductions,
+    rotation,
+    transposition,
+)
 
-PRIMITIVES: dict[str, Callable[[Tile], None]] = {
+# One for each primitive, under its name, and some that only this backend has.
+TILE_KERNELS: dict[str, Callable[[Tile], None]] = {
     "copy": movement.copy,
+    "transpose": transposition.transpose,
     "gather": movement.gather,
     "search": movement.search,
     "map": elementwise.map_rows,
     "rows": reductions.rows,
     "columns": reductions.columns,
     "top_k": reductions.top_k,
+    "convolve": convolutions.convolve,
+    "depthwise": convolutions.depthwise,
     "matmul": products.matmul,
+    "matvec": products.matvec,
+    "column": products.matrix_by_column,
     "panels": panels.matmul_by_panels,
+    "outer": panels.outer_by_panels,
+    "vecmat": products.vecmat,
+    "few_rows": products.few_rows_by_matrix,
     "fold": products.fold,
-    "probe": probes.probe,
+    "normalize_rows": normalization.normalize_rows,
+    "normalize_columns": normalization.normalize_columns,
+    "rotate_pairs": rotation.rotate_pairs,
+    "attend": attention.attend,
+    "pool": pixels.pool,
+    "blend": pixels.blend,
+    **probes.PROBES,
 }
-SOURCE_HASH = source_hash("neon", "lowering")
+SOURCE_HASH = source_hash("neon")
+_VARIANTS: dict[str, Variant] = {}  # by name, which is all that can pass through numba to `_emit`
 _SIGNATURE = types.void(*[types.int64] * (3 + MAX_OPERANDS))  # frame, rows, columns, addresses
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _is_intact(file: Path) -> bool:
+    """numba's index files hold two pickles, and its data files one. Nothing in them is run here."""
+    pickles = 2 if file.suffix == ".nbi" else 1
+    try:
+        with file.open("rb") as stream:
+            for _ in range(pickles):
+                list(pickletools.genops(stream))
+    except (OSError, ValueError):
+        return False
+    return True
+
+
 def cached(decorator: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[[Function], Any]:
     """A numba decorator whose cache is named by all kernel sources: numba itself looks only at one file."""
+    compile_now = decorator(*arguments, cache=True, error_model="numpy", **options)
 
     def decorate(function: Function) -> Any:
-        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder("numba", SOURCE_HASH))
+        folder, usual = cache_folder("numba", SOURCE_HASH), numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(folder)
         try:
-            return decorator(*arguments, cache=True, error_model="numpy", **options)(function)
+            return compile_now(function)
+        except Exception:
+            # A power cut or a full disk may have spoilt the cache. A real error is raised again.
+            for file in folder.rglob("*.nb[ic]"):
+                if not _is_intact(file):
+                    file.unlink(missing_ok=True)
+            return compile_now(function)
         finally:
             numba.config.CACHE_DIR = usual
 
@@ -49,9 +100,9 @@ def cached(decorator: Callable[..., Any], *arguments: Any, **options: Any) -> Ca
 def _emit(typing_context: Any, name: Any, arguments: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         BUILDER.set(builder)
-        variant = Variant.named(name.literal_value)
+        variant = _VARIANTS[name.literal_value]
         unpacked = [Value(builder.extract_value(values[1], i), "s64") for i in range(len(arguments))]
-        PRIMITIVES[variant.primitive](Tile(variant, *unpacked))
+        TILE_KERNELS[variant.kernel](Tile(variant, *unpacked))
         return context.get_dummy_value()
 
     return types.void(name, arguments), generate
@@ -60,6 +111,7 @@ def _emit(typing_context: Any, name: Any, arguments: Any) -> Any:
 def tile_function(variant: Variant) -> Callable[..., None]:
     # numba can cache a closure only if it holds plain data, and tells closures apart by name.
     name = variant.name
+    _VARIANTS[name] = variant
 
     def tile(frame: int, rows: int, columns: int, a: int, b: int, c: int, d: int, e: int) -> None:
         _emit(name, (frame, rows, columns, a, b, c, d, e))

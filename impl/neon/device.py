@@ -9,55 +9,128 @@ import numba
 import numpy as np
 
 from opconform.reference import Problem
+from opconform.reference.arithmetic import ceil_div, round_up
 
 from ..device import Probe
 from ..host import HostBuffer, HostDevice, aligned_bytes, processor_name, timed
-from ..lowering import LOWERINGS
+from ..lowering import lowered_operators
+from ..lowering.ir.fused import Attend, Normalize, NormalizeRows, Rotate
+from ..lowering.ir.loop import Loop, flatten
+from ..lowering.ir.pixels import Blend, Pool
+from ..lowering.ir.primitives import (
+    PANEL_EXTENT,
+    Copy,
+    Gather,
+    Map,
+    MatMul,
+    OuterProducts,
+    Search,
+    Tiled,
+    Transpose,
+)
+from ..lowering.ir.sliding import Sliding
+from ..lowering.ir.view import View
 from ..lowering.kernel import LoweredKernel
-from ..lowering.loop import Loop, flatten
-from ..lowering.program import Step
-from ..lowering.view import View
-from . import target
 from .compiler import SOURCE_HASH, compiled
-from .panels import DEEPEST_PANEL
-from .probes import OPERATIONS_PER_COLUMN
-from .scheduler import execute, frame
-from .tile import FRAME, Variant
+from .emit import target
+from .emit.tile import FRAME, Variant
+from .kernels.panels import DEEPEST_PANEL, HEIGHT
+from .kernels.probes import OPERATIONS_PER_COLUMN
+from .kernels.products import FEW_ROWS, WEIGHT_BYTES
+from .scheduler import COLUMN_GRANULE, execute, frame
 
 BYTES_PER_THREAD = 64 * 1024  # less than this is done before another thread has woken
 STREAM_BYTES = 8 << 20  # an output so large would only push other data out of the cache
 STREAM_ROW_BYTES = 256  # shorter rows are mostly partial lines, which cannot be streamed
 SHORT_TILE = 8  # rows; fewer do not repay the call
-PANEL_EXTENT = 24  # rows and columns; fewer do not repay packing the weights
 PARALLELISM = 256  # columns that keep the vector units busy
+# These can write past the cache.
+STREAMING = (Copy, Transpose, Gather, Map, NormalizeRows, Rotate, Pool, Blend)
 Compiled = tuple[Loop, bytes]
 
 
 def link(steps: list[Compiled], buffers: dict[str, HostBuffer]) -> Callable[[], float]:
     frames = np.frombuffer(bytearray().join(packed for _, packed in steps), FRAME)
     for addresses, (loop, _) in zip(frames["addresses"], steps, strict=True):
-        views = loop.step.views
-        addresses[: len(views)] = [buffers[view.buffer].address + view.offset for view in views]
+        addresses[: len(loop.views)] = [buffers[view.buffer].address + view.offset for view in loop.views]
     launch = partial(execute, frames)
     launch.keeps_alive = buffers  # type: ignore[attr-defined]
     return timed(launch)
 
 
+def _product_kernel(step: MatMul, depth: int) -> str:
+    if isinstance(step, OuterProducts):
+        if step.rows == 1:
+            return "vecmat"
+        is_large = depth * step.columns * step.weights.itemsize > WEIGHT_BYTES
+        return "few_rows" if is_large and step.rows <= FEW_ROWS else "outer"
+    is_float = step.source.element.kind == "float"
+    if is_float and depth <= DEEPEST_PANEL and min(step.rows, step.columns) >= PANEL_EXTENT:
+        return "panels"
+    if is_float and step.columns == 1 < step.rows:
+        return "column"
+    return "matvec" if step.rows == 1 else "matmul"
+
+
+def _written_run(loop: Loop) -> int:
+    """Elements that are written one after another."""
+    if isinstance(loop.step, Rotate):
+        return 2 * loop.columns
+    if isinstance(loop.step, Transpose) and loop.strides[-2][0] == loop.columns * loop.step.output.itemsize:
+        return loop.shape[-2] * loop.columns
+    return loop.depth if loop.step.writes_depth else loop.columns
+
+
 def variant_for(loop: Loop) -> Variant:
-    primitive, output = loop.step.primitive, loop.step.views[0]
-    if primitive == "matmul" and loop.dtypes[1] == "f32" and loop.depth <= DEEPEST_PANEL:
-        primitive = "panels" if min(loop.shape) >= PANEL_EXTENT else primitive
-    option = "row" if primitive == "matmul" and loop.rows == 1 else ""
-    if primitive in ("copy", "gather", "map"):
-        large = output.size * output.itemsize >= STREAM_BYTES
-        option = "stream" if large and loop.columns * output.itemsize >= STREAM_ROW_BYTES else ""
-    return Variant(primitive, loop.step.formula, option, loop.dtypes)
+    step, output = loop.step, loop.step.output
+    if isinstance(step, MatMul):
+        return Variant(_product_kernel(step, loop.depth), loop.signature)
+    stream = (
+        isinstance(step, STREAMING)
+        and output.size * output.itemsize >= STREAM_BYTES
+        and _written_run(loop) * output.itemsize >= STREAM_ROW_BYTES
+    )
+    return Variant(step.name, loop.signature, stream)
+
+
+def _bytes_touched(loop: Loop) -> int:
+    """Roughly. A gather or a search touches little of its depth, and a product reuses what it reads."""
+    match loop.step:
+        case Gather():
+            reads = 1
+        case Pool() | Blend():
+            reads = loop.step.cells
+        case Sliding():
+            reads = loop.step.terms // 4
+        case Search():
+            reads = 64
+        case MatMul():
+            reads = loop.depth // min(loop.step.rows, 8)
+        case Normalize() | Rotate():
+            reads = 3
+        case Attend():
+            reads = loop.depth * (loop.step.head_size + loop.step.width) // min(loop.columns, 8)
+        case _:
+            reads = loop.depth
+    output, first_input = loop.views[:2]
+    return output.size * (output.itemsize + first_input.itemsize * max(reads, 1))
+
+
+def _shares_columns(step: Tiled, parts: int) -> bool:
+    """Whether threads should divide the columns, so that each reads only a share of the weights."""
+    if not isinstance(step, Sliding):
+        return step.columns >= step.rows
+    # Late layers have few pixels and few granules of filters, so either way can leave threads idle.
+    by_columns = round_up(ceil_div(step.columns, parts), COLUMN_GRANULE) * round_up(step.rows, HEIGHT)
+    by_rows = round_up(ceil_div(step.rows, parts), HEIGHT) * step.columns
+    return step.columns >= step.rows and by_columns <= by_rows
 
 
 def _with_long_tiles(loop: Loop) -> Loop:
-    if len(loop.shape) < 3 or not loop.shape[-2] < min(SHORT_TILE, loop.shape[-3]):
-        return loop
+    """Swaps the rows with the axis before them, if they are few and that axis is longer."""
     shape, strides = loop.shape, loop.strides
+    if loop.step.keeps_axes or len(shape) < 3 or shape[-2] >= min(SHORT_TILE, shape[-3]):
+        return loop
     return loop._replace(
         shape=(*shape[:-3], shape[-2], shape[-3], shape[-1]),
         strides=(*strides[:-3], strides[-2], strides[-3], strides[-1]),
@@ -73,22 +146,16 @@ class CpuKernel(LoweredKernel[Compiled]):
 
     def _variant(self, loop: Loop) -> Variant:
         """A window of a product takes the method of the whole, so that it rounds alike."""
-        if loop.step.primitive != "matmul":
-            return variant_for(loop)
-        return self._products.setdefault(
-            (loop.step.views[2].buffer, loop.depth, loop.dtypes), variant_for(loop)
-        )
+        variant = variant_for(loop)
+        if isinstance(loop.step, MatMul):
+            return self._products.setdefault((loop.step.weights.buffer, loop.depth, loop.signature), variant)
+        return variant
 
     def _compile(self, loop: Loop) -> Compiled:
-        primitive, (output, source, *_) = loop.step.primitive, loop.step.views
-        # A gather or a search touches little of its depth, and a product reuses what it reads.
-        depth = {"gather": 1, "search": 64, "matmul": loop.depth // min(loop.rows, 8)}.get(
-            primitive, loop.depth
-        )
-        work = output.size * (output.itemsize + source.itemsize * max(depth, 1))
-        parts = max(1, min(self._device.threads, work // BYTES_PER_THREAD))
-        by_columns = primitive == "matmul" and loop.columns >= loop.rows
-        return loop, frame(_with_long_tiles(loop), compiled(self._variant(loop)).address, parts, by_columns)
+        function = compiled(self._variant(loop)).address
+        parts = max(1, min(self._device.threads, _bytes_touched(loop) // BYTES_PER_THREAD))
+        by_columns = isinstance(loop.step, Tiled) and _shares_columns(loop.step, parts)
+        return loop, frame(_with_long_tiles(loop), function, parts, by_columns)
 
     def _link(self, steps: list[Compiled], buffers: dict[str, Any]) -> Callable[[], float]:
         return link(steps, buffers)
@@ -113,32 +180,34 @@ class CpuDevice(HostDevice):
         }
 
     def operators(self) -> Collection[str]:
-        return LOWERINGS.keys()
+        return lowered_operators()
 
     def configure(self, problem: Problem) -> CpuKernel:
         return CpuKernel(self, problem)
 
     def probes(self) -> list[Probe]:
-        large, small, rounds = (
-            self.threads * 4096 * (size // 4096 // self.threads) for size in (256 << 20, 1 << 19, 1 << 22)
-        )
+        def in_whole_pages(size: int) -> int:
+            """For each thread."""
+            return size - size % (4096 * self.threads)
+
+        large, small, rounds = map(in_whole_pages, (256 << 20, 1 << 19, 1 << 22))
         buffers = {name: self.allocate(np.zeros(large, "u1")) for name in ("output", "source")}
 
         def run(
-            formula: str, columns: int, option: str = "", parts: int = self.threads
+            kernel: str, columns: int, stream: bool = False, parts: int = self.threads
         ) -> Callable[[], float]:
-            loop = flatten(
-                Step("probe", formula, tuple(View.dense(name, "u8", [columns]) for name in buffers))
-            )
-            function = compiled(Variant("probe", formula, option, loop.dtypes)).address
+            loop = flatten(Copy(*(View.dense(name, "u8", [columns]) for name in buffers)))
+            function = compiled(Variant(kernel, loop.signature, stream)).address
             return link([(loop, frame(loop, function, parts))], buffers)
 
-        probes = [Probe("latency", 1, run("copy1", 64, parts=1))]
-        probes.append(Probe("cached", 2 * small, run("copy1", small)))
-        probes.append(Probe("flops", rounds * OPERATIONS_PER_COLUMN, run("flops", rounds)))
-        for streams in (1, 4):
-            probes.append(Probe("read", large, run(f"read{streams}", large)))
-            for option in ("", "stream"):
-                probes.append(Probe("write", large, run(f"write{streams}", large, option)))
-                probes.append(Probe("copy", 2 * large, run(f"copy{streams}", large, option)))
+        probes = [
+            Probe("latency", 1, run("copy1", 64, parts=1)),
+            Probe("cached", 2 * small, run("copy1", small)),
+            Probe("flops", rounds * OPERATIONS_PER_COLUMN, run("flops", rounds)),
+        ]
+        for sections in (1, 4):
+            probes.append(Probe("read", large, run(f"read{sections}", large)))
+            for stream in (False, True):
+                probes.append(Probe("write", large, run(f"write{sections}", large, stream)))
+                probes.append(Probe("copy", 2 * large, run(f"copy{sections}", large, stream)))
         return probes

@@ -12,37 +12,44 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from opconform.reference.arithmetic import ceil_div
 from opconform.reference.dtypes import Array
-from opconform.reference.rounding import f32
 
-from ..lowering.loop import MAX_AXES, MAX_OPERANDS, MAX_PARAMETERS, Loop
+from ..lowering.ir.loop import MAX_AXES, MAX_OPERANDS, Loop
 from .compiler import cached
-from .tile import FRAME
+from .emit.tile import COLUMN_AXIS, FRAME, ROW_AXIS, frame_offset
 
 COLUMN_GRANULE = 64  # elements, so that threads share no vector and no cache line of an aligned row
-_PACKED = struct.Struct(f"{FRAME.fields['floats'][1] // 8}q{MAX_PARAMETERS}f{8 * MAX_OPERANDS}x")  # type: ignore[index]
+_WORDS = struct.Struct(f"{frame_offset('parameters') // 8}q")
+
+# This starts numba's threads, which defines symbols that `execute` needs. numba 0.61 and 0.62 forget to do so
+# when they load it from the cache.
+numba.get_num_threads()
 
 
 def _split_axis(shape: tuple[int, ...], parts: int) -> int:
     """The outermost axis that divides about evenly, or else the one with the most pieces."""
-    pieces = (*shape[:-1], -(-shape[-1] // COLUMN_GRANULE))
+    pieces = (*shape[:-1], ceil_div(shape[-1], COLUMN_GRANULE))
     even = (axis for axis, count in enumerate(pieces) if count % parts == 0 or count >= 8 * parts)
     return next(even, pieces.index(max(pieces)))
 
 
 def frame(loop: Loop, function: int, parts: int, by_columns: bool = False) -> bytes:
-    """A `FRAME`, without the addresses."""
-    missing = MAX_AXES - len(loop.shape)
-    shape, spare = (1,) * missing + loop.shape, (0,) * (MAX_OPERANDS - len(loop.depth_strides))
-    axis = MAX_AXES - 1 if by_columns else _split_axis(shape, parts)
-    words = [function, parts, axis, COLUMN_GRANULE if axis == MAX_AXES - 1 else 1, loop.depth, *shape]
-    words += [0] * (missing * MAX_OPERANDS)
+    """A `FRAME`, without the addresses. With `by_columns`, threads never divide the rows."""
+    missing_axes = MAX_AXES - len(loop.shape)
+    missing_operands = (0,) * (MAX_OPERANDS - len(loop.views))
+    shape = (1,) * missing_axes + loop.shape
+    axis = _split_axis(shape, parts)
+    if by_columns and axis == ROW_AXIS:
+        axis = COLUMN_AXIS
+    granule = COLUMN_GRANULE if axis == COLUMN_AXIS else 1
+    words = [function, parts, axis, granule, loop.depth, *shape]
+    words += [0] * (missing_axes * MAX_OPERANDS)
     for strides in (*loop.strides, loop.depth_strides):
-        words += strides + spare
-    ints, floats = (
-        values + (0,) * (MAX_PARAMETERS - len(values)) for values in (loop.step.ints, loop.step.floats)
-    )
-    return _PACKED.pack(*words, *ints, *(value and f32(value) for value in floats))
+        words += strides + missing_operands
+    parameters = loop.signature.pack_parameters(loop.step)
+    assert len(parameters) <= FRAME["parameters"].itemsize
+    return (_WORDS.pack(*words) + parameters).ljust(FRAME.itemsize, b"\0")
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -67,17 +74,19 @@ def _drain_streams(typing_context: Any) -> Any:
 
 @cached(numba.njit)
 def _span(f: Any, axis: int, part: int) -> tuple[int, int]:
+    """The start and the end of one thread's part of an axis."""
     extent = f.shape[axis]
     if axis != f.split_axis:
         return 0, extent
     pieces = (extent + f.granule - 1) // f.granule
-    return min(pieces * part // f.parts * f.granule, extent), min(
-        pieces * (part + 1) // f.parts * f.granule, extent
-    )
+    start = pieces * part // f.parts * f.granule
+    end = pieces * (part + 1) // f.parts * f.granule
+    return min(start, extent), min(end, extent)
 
 
 @cached(numba.njit)
 def _moved(at: tuple[int, ...], f: Any, axis: int, steps: int) -> tuple[int, int, int, int, int]:
+    """The operands' addresses, so many steps along an axis."""
     by = f.strides[axis]
     return (
         at[0] + steps * by[0],
@@ -91,12 +100,14 @@ def _moved(at: tuple[int, ...], f: Any, axis: int, steps: int) -> tuple[int, int
 @cached(numba.njit)
 def _run_part(frames: Any, step: int, part: int) -> None:
     f = frames[step]
-    (top, bottom), (left, right) = _span(f, 5, part), _span(f, 6, part)
+    top, bottom = _span(f, ROW_AXIS, part)
+    left, right = _span(f, COLUMN_AXIS, part)
     if top == bottom or left == right:
         return
     window = (np.int64(frames.ctypes.data) + step * frames.itemsize, bottom - top, right - left)
     start = f.addresses
-    corner = _moved(_moved((start[0], start[1], start[2], start[3], start[4]), f, 5, top), f, 6, left)
+    corner = _moved((start[0], start[1], start[2], start[3], start[4]), f, ROW_AXIS, top)
+    corner = _moved(corner, f, COLUMN_AXIS, left)
     spans = _span(f, 0, part), _span(f, 1, part), _span(f, 2, part), _span(f, 3, part), _span(f, 4, part)
     for i in range(*spans[0]):
         for j in range(*spans[1]):

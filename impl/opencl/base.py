@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,10 @@ from opconform.reference.errors import unknown
 from ..device import Device, Probe
 from ..errors import Unavailable
 from .runtime import Call, DeviceBuffer, Runtime, visible_devices
-from .source import KERNELS
+from .source import KERNELS, power_of_two_at_most
+
+FLOP_ROUNDS = 1024
+OPERATIONS_PER_ROUND = 128  # of `probe_flops`
 
 
 class OpenCLBase(Device):
@@ -30,14 +33,14 @@ class OpenCLBase(Device):
         if self.name not in devices:
             raise Unavailable(unknown("OpenCL device", name, devices))
         device = devices[self.name]
-        self.runtime, self.options = Runtime(device), options
+        self.runtime = Runtime(device)
+        self.options = options
         self.is_gpu = bool(device.type & cl.device_type.GPU)
         self.compute_units: int = device.max_compute_units
         self._simulated = self.runtime.is_oclgrind
         if self._simulated and os.environ.get("OCLGRIND_UNINITIALIZED") == "1":
-            self.options = (
-                f"{options} -cl-opt-disable".strip()
-            )  # that checker crashes on optimised vector code
+            # That checker crashes on optimised vector code.
+            self.options = f"{options} -cl-opt-disable".strip()
         # A CPU driver computes in the host's memory, so that can end at a protected page.
         self.fences = self._simulated or self.runtime.in_host_memory
         self.fence_alignment = 1 if self._simulated else device.mem_base_addr_align // 8
@@ -49,9 +52,12 @@ class OpenCLBase(Device):
             "compute units": str(self.compute_units),
             "pyopencl": cl.VERSION_TEXT,
             "timer": "device events" if self.runtime.events_tell_time else "wall clock",
-        } | ({"build options": options} if options else {})
-        keeps_subnormals = device.single_fp_config & cl.device_fp_config.DENORM
-        self._conventions = Conventions(flush_subnormals=not keeps_subnormals, division_ulps=2.5, sqrt_ulps=3)
+        }
+        if options:
+            self.details["build options"] = options
+        has_subnormals = device.single_fp_config & cl.device_fp_config.DENORM
+        flushes = not has_subnormals or "-cl-denorms-are-zero" in options.split()
+        self._conventions = Conventions(flush_subnormals=flushes, division_ulps=2.5, sqrt_ulps=3)
 
     def allocate(self, image: Array, origin: int = 0, fenced: bool = False) -> DeviceBuffer:
         return self.runtime.allocate(image, origin, fenced)
@@ -70,28 +76,31 @@ class OpenCLBase(Device):
         return self._log.read().strip() if self._simulated else ""
 
     def probes(self) -> list[Probe]:
-        device, source = self.runtime.device, (KERNELS / "probes.cl").read_text()
-        size = 1 << (
-            min((1 << 30) if self.is_gpu else (1 << 28), device.max_mem_alloc_size // 4).bit_length() - 1
-        )
-        size = min(size, 1 << 18) if self._simulated else size  # a simulator would take hours
+        source = (KERNELS / "probes.cl").read_text()
+        size = (1 << 30) if self.is_gpu else (1 << 28)
+        size = power_of_two_at_most(min(size, self.runtime.device.max_mem_alloc_size // 4))
+        if self._simulated:
+            size = min(size, 1 << 18)  # a simulator would take hours
         buffers = {name: self.allocate(np.zeros(size, "u1")) for name in ("output", "source")}
 
-        def call(entry: str, items: int, count: int) -> Call:
-            walk = (count, 1, items) if self.is_gpu else (count, count, 1)
-            arguments: tuple[str | bytes, ...] = (*buffers, *(np.uint32(value).tobytes() for value in walk))
+        def run(entry: str, items: int, count: int) -> Callable[[], float]:
+            """Each work-item takes `count` vectors of 16 bytes, or does so many rounds."""
+            jump, step = (1, items) if self.is_gpu else (count, 1)
+            numbers = (np.uint32(value).tobytes() for value in (count, jump, step))
             limit = self.runtime.group_limit(self.runtime.kernel(source, "", f"probe_{entry}"))
-            group = min(256 if self.is_gpu else 8, 1 << (limit.bit_length() - 1), items)
-            return Call(source, "", f"probe_{entry}", arguments, (items,), (group,))
+            group = min(256 if self.is_gpu else 8, power_of_two_at_most(limit), items)
+            call = Call(source, "", f"probe_{entry}", (*buffers, *numbers), (items,), (group,))
+            return self.runtime.link([call], buffers)
 
-        counts, cached = ((1, 4, 16), 8 << 20) if self.is_gpu else ((256,), 1 << 20)
-        cached, items = min(cached, size), size // (4096 if self.is_gpu else 65536)
-        calls = [
-            ("latency", 1, call("copy", 1, 1)),
-            ("flops", items * 1024 * 128, call("flops", items, 1024)),
+        counts = (1, 4, 16) if self.is_gpu else (256,)
+        cached = min((8 << 20) if self.is_gpu else (1 << 20), size)
+        items = size // (4096 if self.is_gpu else 65536)
+        probes = [
+            Probe("latency", 1, run("copy", 1, 1)),
+            Probe("flops", items * FLOP_ROUNDS * OPERATIONS_PER_ROUND, run("flops", items, FLOP_ROUNDS)),
+            Probe("cached", 2 * cached, run("copy", cached // 16 // counts[0], counts[0])),
         ]
-        calls.append(("cached", 2 * cached, call("copy", cached // 16 // counts[0], counts[0])))
         for count in counts:
             for entry, amount in (("read", size), ("write", size), ("copy", 2 * size)):
-                calls.append((entry, amount, call(entry, size // 16 // count, count)))
-        return [Probe(ceiling, amount, self.runtime.link([one], buffers)) for ceiling, amount, one in calls]
+                probes.append(Probe(entry, amount, run(entry, size // 16 // count, count)))
+        return probes

@@ -7,36 +7,45 @@ from msgspec import structs
 
 from opconform.reference import Problem
 
-from ..lowering import LOWERINGS, lower
+from ..lowering import lower, lowered_operators
+from ..lowering.ir.fused import NormalizeRows
+from ..lowering.ir.loop import Loop, flatten
+from ..lowering.ir.primitives import FEW_ROWS, Copy, MatMul, OuterProducts, Transpose
 from ..lowering.kernel import LoweredKernel
-from ..lowering.loop import Loop, flatten
-from ..lowering.view import ITEMSIZE
 from ..sources import source_hash
 from . import tuning
 from .base import OpenCLBase
-from .plan import ALONG_DEPTH, make_plan
+from .plan import make_plan
 from .runtime import Call, DeviceBuffer
-from .source import Variant, render
+from .sharing import (
+    GPU_BATCH_EXCEPTIONS,
+    SHARING,
+    Interleave,
+    MatVec,
+    NormalizeMedium,
+    NormalizeShort,
+    VecMat,
+)
+from .source import Variant, power_of_two_at_most, render
 from .tuning import Choice
 
 GPU_ELEMENTS_PER_UNIT = 2048  # in flight, to cover the latency of memory
 CPU_ELEMENTS_PER_UNIT = 256
-FEW_ROWS = 4
-# Work-group size and loads in flight, as measured on an H200.
-GPU_DEFAULTS = {
-    "matmul": (256, 2),
-    "matvec": (128, 8),
-    "rows": (64, 8),
-    "columns": (128, 4),
-    "columns-arg": (128, 8),
-    "top_k": (128, 8),
-}
+THINNEST_SQUARE = 8  # a transposition of fewer rows or columns would leave most of each square empty
+FEWEST_INTERLEAVED = 128  # rows; with fewer, most of a work-group would be idle
 
 
-def _narrowed(loop: Loop) -> Loop:
-    if loop.step.primitive != "matmul" or loop.rows > FEW_ROWS:
-        return loop
-    return flatten(loop.step._replace(primitive="matvec"))
+def _narrowed(loop: Loop, gpu: bool) -> Loop:
+    if isinstance(loop.step, NormalizeRows) and gpu and loop.depth <= NormalizeMedium.longest:
+        held = NormalizeShort if loop.depth <= NormalizeShort.longest else NormalizeMedium
+        return flatten(held(*structs.astuple(loop.step)))
+    if isinstance(loop.step, MatMul) and loop.step.rows <= FEW_ROWS:
+        primitive = VecMat if isinstance(loop.step, OuterProducts) else MatVec
+        return flatten(primitive(*structs.astuple(loop.step)))
+    if isinstance(loop.step, Transpose) and min(loop.step.rows, loop.step.columns) < THINNEST_SQUARE:
+        thin = Interleave if loop.step.rows >= FEWEST_INTERLEAVED else Copy
+        return flatten(thin(loop.step.output, loop.step.source))
+    return loop
 
 
 class OpenCLKernel(LoweredKernel[Call]):
@@ -49,13 +58,14 @@ class OpenCLKernel(LoweredKernel[Call]):
         self.variant = " ".join(f"{v.name}:group={v.group},width={v.width},batch={v.batch}" for v in tuned)
 
     def _compile(self, loop: Loop) -> Call:
-        device, loop = self._device, _narrowed(loop)
+        device = self._device
+        loop = _narrowed(loop, device.is_gpu)
         variant = device.variant_for(loop)
         self.variants.append(variant)
         plan = make_plan(loop, variant, device.compute_units)
-        arguments: tuple[str | bytes, ...] = (*(view.buffer for view in loop.step.views), plan.packed)
+        arguments: tuple[str | bytes, ...] = (*(view.buffer for view in loop.views), plan.packed)
         sizes = (plan.global_size,), (plan.local_size,)
-        return Call(device.render(variant), device.options, variant.primitive, arguments, *sizes)
+        return Call(device.render(variant), device.options, variant.entry, arguments, *sizes)
 
     def _link(self, steps: list[Call], buffers: dict[str, Any]) -> Callable[[], float]:
         return self._device.runtime.link(steps, buffers)
@@ -69,11 +79,14 @@ class OpenCLDevice(OpenCLBase):
         super().__init__(name, options)
         # Mesa's CPU device is a GPU in software, and its compiler crashes on the kernels for a CPU.
         self.is_gpu |= self.runtime.device.platform.name == "rusticl"
-        self.details["kernels"] = source_hash("opencl", "lowering")
-        self.tuning_key = " | ".join(
-            (self.description, self.details["driver"], options, self.details["kernels"])
+        self.details["kernels"] = source_hash("opencl")
+        self.tuning_key = tuning.key(
+            self.description, self.details["driver"], options, self.details["kernels"]
         )
-        self.choices = tuning.load(tuning.tuning_path(tuning_file), self.tuning_key)
+        path = tuning.tuning_path(tuning_file)
+        self.choices = tuning.load(path, self.tuning_key)
+        if not self.choices and tuning.has_stale_entries(path, self.tuning_key):
+            self.notes = [f"the tuning in {path} is unused: it was made for other kernel sources"]
         self.render: Callable[[Variant], str] = render
 
     @property
@@ -81,37 +94,35 @@ class OpenCLDevice(OpenCLBase):
         return self.compute_units * (GPU_ELEMENTS_PER_UNIT if self.is_gpu else CPU_ELEMENTS_PER_UNIT)
 
     def operators(self) -> Collection[str]:
-        return LOWERINGS.keys()
+        return lowered_operators()
 
     def configure(self, problem: Problem) -> OpenCLKernel:
         return OpenCLKernel(self, problem)
 
     def _default_choice(self, loop: Loop) -> Choice:
-        primitive = loop.step.primitive
+        sharing = SHARING[type(loop.step)]
         if not self.is_gpu:
-            return Choice(group=64 if primitive == "matmul" else 16, width=8, batch=1)
-        usual = GPU_DEFAULTS.get(primitive, (128, 2))
-        group, batch = GPU_DEFAULTS.get(f"{primitive}-{loop.step.formula}", usual)
-        in_vectors = loop.dtypes[primitive in ALONG_DEPTH : 2]
-        return Choice(group, 4 if max(ITEMSIZE[dtype] for dtype in in_vectors) >= 4 else 8, batch)
+            return Choice(sharing.cpu_group, width=8, batch=1)
+        output, first_input = loop.views[:2]
+        widest = first_input.itemsize if loop.step.along_depth else max(output.itemsize, first_input.itemsize)
+        batch = GPU_BATCH_EXCEPTIONS.get(loop.signature.family, sharing.gpu_batch)
+        return Choice(sharing.gpu_group, width=4 if widest >= 4 else 8, batch=batch)
 
-    def _wanted(self, loop: Loop) -> Variant:
-        step, default = loop.step, self._default_choice(loop)
-        variant = Variant(step.primitive, step.formula, loop.dtypes, self.is_gpu, *structs.astuple(default))
-        return variant._replace(**structs.asdict(self.choices.get(variant.name, default)))
+    def _choice(self, loop: Loop) -> Choice:
+        return self.choices.get(loop.signature.name) or self._default_choice(loop)
 
     def choices_for(self, problem: Problem) -> dict[str, Choice]:
         """The kernels that a problem needs, found without building them."""
-        variants = (self._wanted(_narrowed(flatten(step))) for step in lower(problem, self.parallelism).steps)
-        return {variant.name: Choice(variant.group, variant.width, variant.batch) for variant in variants}
+        loops = (_narrowed(flatten(step), self.is_gpu) for step in lower(problem, self.parallelism).steps)
+        return {loop.signature.name: self._choice(loop) for loop in loops}
 
     def variant_for(self, loop: Loop) -> Variant:
         """Built, and with a work-group that both the device and this very kernel allow."""
-        step, variant = loop.step, self._wanted(loop)
+        choice = self._choice(loop)
+        variant = Variant(loop.signature, self.is_gpu, choice.group, choice.width, choice.batch)
         while True:
-            limit = self.runtime.group_limit(
-                self.runtime.kernel(self.render(variant), self.options, step.primitive)
-            )
+            kernel = self.runtime.kernel(self.render(variant), self.options, variant.entry)
+            limit = self.runtime.group_limit(kernel)
             if variant.group <= limit:
                 return variant
-            variant = variant._replace(group=1 << (limit.bit_length() - 1))
+            variant = variant._replace(group=power_of_two_at_most(limit))

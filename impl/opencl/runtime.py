@@ -45,8 +45,21 @@ def _slug(text: str) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\(.*?\)|@.*", "", text.lower())))
 
 
+def _short_name(device: cl.Device, platform: cl.Platform) -> str:
+    if not pocl.is_pocl(platform):
+        return _slug(device.name)
+    name = "pocl" if device.type & cl.device_type.CPU else f"pocl-{_slug(device.name)}"
+    return f"{name}-embedded" if pocl.is_embedded(platform) else name
+
+
+def _build_log(error: cl.Error) -> str:
+    """The compiler's own words, without what pyopencl puts around them."""
+    message = str(error)
+    return message.partition(">:")[2].partition("(options:")[0].strip() or message
+
+
 def visible_devices() -> dict[str, cl.Device]:
-    """By a name that outlives driver updates."""
+    """Every device, under a name that outlives driver updates."""
     pocl.use_private_cache()
     try:
         platforms = {(p.name, p.version): p for p in cl.get_platforms()}  # a loader can list one twice
@@ -56,19 +69,21 @@ def visible_devices() -> dict[str, cl.Device]:
     seen: Counter[str] = Counter()
     for platform in platforms.values():
         for device in platform.get_devices():
-            name = _slug(device.name)
-            if pocl.is_pocl(platform):
-                name = "pocl" if device.type & cl.device_type.CPU else f"pocl-{name}"
-                name += "-embedded" if pocl.is_embedded(platform) else ""
+            name = _short_name(device, platform)
             seen[name] += 1
-            named[f"opencl:{name}" + (f"-{seen[name]}" if seen[name] > 1 else "")] = device
+            if seen[name] > 1:
+                name = f"{name}-{seen[name]}"
+            named[f"opencl:{name}"] = device
     return named
 
 
 class DeviceBuffer(Buffer):
     def __init__(self, queue: cl.CommandQueue, whole: cl.Buffer, length: int, origin: int) -> None:
-        self._queue, self._whole, self._length = queue, whole, length
-        self.origin, self.size = origin, length - origin
+        self._queue = queue
+        self._whole = whole
+        self._length = length
+        self.origin = origin
+        self.size = length - origin
         self.memory = whole.get_sub_region(origin, whole.size - origin) if origin else whole
 
     def read(self) -> Array:
@@ -76,7 +91,7 @@ class DeviceBuffer(Buffer):
 
     @staticmethod
     def read_all(buffers: Sequence["DeviceBuffer"]) -> list[Array]:
-        """With one wait, which costs more than a small copy does."""
+        """All copies are queued before the first wait, since a wait costs more than a small copy."""
         images = [np.empty(buffer._length, "u1") for buffer in buffers]
         events = [
             cl.enqueue_copy(buffer._queue, image, buffer._whole, is_blocking=False)
@@ -92,7 +107,8 @@ class Runtime:
     def __init__(self, device: cl.Device) -> None:
         if pocl.is_embedded(device.platform):
             pocl.prepare_embedded(device)
-        self.device, self._largest = device, device.max_mem_alloc_size
+        self.device = device
+        self._largest = device.max_mem_alloc_size
         self.is_oclgrind = device.platform.name == "Oclgrind"
         self.in_host_memory = bool(device.type & cl.device_type.CPU) and not self.is_oclgrind
         self._context = cl.Context([device])
@@ -166,9 +182,7 @@ class Runtime:
                 program.build(options + fresh_key, cache_dir=False)  # type: ignore[arg-type]
                 return program
             except cl.Error as error:
-                return BuildError(
-                    str(error).partition(">:")[2].partition("(options:")[0].strip() or str(error)
-                )
+                return BuildError(_build_log(error))
 
     def kernel(self, source: str, options: str, entry: str) -> cl.Kernel:
         if (source, options, entry) not in self._kernels:
@@ -183,7 +197,7 @@ class Runtime:
         return self._kernels[source, options, entry]
 
     def queue_behind_a_busy_kernel(self) -> None:
-        """From now on. An idle GPU starts an event's clock while the host is still submitting the launch."""
+        """Keep the GPU busy during each later submission, or an event's time would include the host's."""
         self._busy = self.kernel(_BUSY, "", "busy"), self.allocate(np.zeros(4, "u1"))
 
     def group_limit(self, kernel: cl.Kernel) -> int:
@@ -191,7 +205,9 @@ class Runtime:
 
     def link(self, calls: Sequence[Call], buffers: Mapping[str, DeviceBuffer]) -> Callable[[], float]:
         """What runs the calls in order, and returns the seconds from the first start to the last end."""
-        self.last_linked = (calls, buffers)
+        earlier_calls, earlier_buffers = self.last_linked
+        # Calls on the very same buffers are stages of one launch, and a reproducer needs them all.
+        self.last_linked = ([*earlier_calls, *calls] if buffers is earlier_buffers else calls, buffers)
         kernels = [self.kernel(call.source, call.options, call.entry) for call in calls]
 
         def enqueue(call: Call, kernel: cl.Kernel) -> cl.Event:

@@ -3,57 +3,52 @@
 import math
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 
-from opconform.reference.dtypes import FLOAT, QUANTIZED, limits
-
-from ..lowering.loop import MAX_AXES
-from ..lowering.reducing import accumulator
-from ..lowering.view import CODES, ITEMSIZE
+from ..lowering.ir.elements import RAW, Element
+from ..lowering.ir.encodings import CODECS, key_position, ordering_key
+from ..lowering.ir.expression import Variable
+from ..lowering.ir.formula import Formula, Reduction
+from ..lowering.ir.fused import Attend, finite_shift, masked
+from ..lowering.ir.loop import MAX_AXES
+from ..lowering.ir.normalization import Normalization, greater, weight
+from ..lowering.ir.primitives import TopK
+from ..lowering.ir.signature import Signature
+from ..lowering.ir.sliding import PANEL
+from .printer import C_TYPES, Function, literal
 
 KERNELS = Path(__file__).parent / "kernels"
-MOVEMENT = ("copy", "gather")
 COLUMN_SLOTS = 256  # vectors of accumulators that a work-item of a CPU keeps
-_C_TYPES = {"u8": "uchar", "s8": "char", "u16": "ushort", "s16": "short", "u32": "uint", "s32": "int"}
-_C_TYPES |= {"s64": "long", "f16": "half", "f32": "float"}
+PIXELS_EACH = 4  # of a depthwise convolution, for one work-item
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(KERNELS),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
+    extensions=["jinja2.ext.do"],
 )
 
 
 class Operand(NamedTuple):
+    """As the templates see it, with the C names of its types."""
+
     dtype: str
+    itemsize: int
+    stored: str
+    register: str
+    bits: str  # an integer of its width
+    is_written: bool
+    decode: Function | None  # of `bits`, for a float that has a `Codec`
 
-    @property
-    def size(self) -> int:
-        return ITEMSIZE[self.dtype]
 
-    @property
-    def stored(self) -> str:
-        return _C_TYPES[CODES.get(self.dtype, self.dtype)]
+class AttentionBlock(NamedTuple):
+    """How a work-group of attention is laid out."""
 
-    @property
-    def bits(self) -> str:
-        return _C_TYPES[f"u{8 * self.size}"]
-
-    @property
-    def register(self) -> str:
-        """The type that arithmetic uses."""
-        return "float" if self.dtype in FLOAT else self.stored if self.size >= 4 else "int"
-
-    @property
-    def quantized(self) -> bool:
-        return self.dtype in QUANTIZED
-
-    @property
-    def limits(self) -> tuple[int, int]:
-        return limits(self.dtype)
+    across: int  # work-items that share a query
+    queries: int
 
 
 class Variant(NamedTuple):
@@ -64,9 +59,7 @@ class Variant(NamedTuple):
     built-ins of PoCL 3.0 hang.
     """
 
-    primitive: str
-    formula: str
-    dtypes: tuple[str, ...]
+    signature: Signature
     gpu: bool
     group: int
     width: int
@@ -74,14 +67,20 @@ class Variant(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "-".join(filter(None, (self.primitive, self.formula, *self.dtypes)))
+        return self.signature.name
+
+    @property
+    def entry(self) -> str:
+        """The name of the kernel function, and of its template."""
+        return self.signature.primitive.name
 
     @property
     def lanes(self) -> int:
-        """Elements in a vector. Movement takes as many as fill `width` words, or one 16-byte load."""
-        if self.primitive in MOVEMENT:
-            return (16 if self.gpu else 4 * self.width) // ITEMSIZE[self.dtypes[0]]
-        return self.width
+        """Elements in a vector. Data movement takes as many as fill `width` words, or one 16-byte load."""
+        if not self.signature.primitive.moves_data:
+            return self.width
+        vector_bytes = 16 if self.gpu else 4 * self.width
+        return vector_bytes // self.signature.elements["output"].itemsize
 
     @property
     def tail_batch(self) -> int:
@@ -89,34 +88,117 @@ class Variant(NamedTuple):
         return min(4 * self.batch, 16) if self.gpu else 1
 
     @property
-    def one_turn(self) -> bool:
-        """Whether a row has so many work-items that none needs a loop."""
-        return self.gpu and self.primitive in ("map", "columns", "fold", *MOVEMENT)
-
-    @property
-    def rounds(self) -> bool:
-        """Whether a result can lie between two f16 values."""
-        exact_cast = self.formula == "cast" and self.dtypes[1] in ("bool", "u8", "s8", "f16")
-        return not exact_cast and self.formula not in ("neg", "min", "max")
-
-    @property
     def side(self) -> int:
-        """A matrix product's work-group is four squares with this side."""
-        return 1 << (math.isqrt(min(max(self.group // 4, 1), 64)).bit_length() - 1)
+        """A matrix product's work-group is four squares with this side: a power of two, at most 8."""
+        square = min(max(self.group // 4, 1), 64)
+        return power_of_two_at_most(math.isqrt(square))
+
+    @property
+    def transposed_side(self) -> int:
+        """Of the square that such a work-group transposes, within the 32 KiB of any device's local memory."""
+        return min(8 * self.side, 256 // self.signature.elements["output"].itemsize)
+
+    @property
+    def interleaved_rows(self) -> int:
+        """That such a work-group interleaves: four for each work-item."""
+        return 16 * self.side**2
+
+    @property
+    def attention_block(self) -> AttentionBlock:
+        """Up to four queries for each work-item, within the 32 KiB of any device's local memory."""
+        across = min(self.group, 16)
+        down = self.group // across
+        return AttentionBlock(across, max(min(4 * down, 32), down))
+
+
+def power_of_two_at_most(limit: int) -> int:
+    return 1 << (limit.bit_length() - 1)
+
+
+def _operand(element: Element, is_written: bool) -> Operand:
+    codec = CODECS.get(element.name)
+    return Operand(
+        element.name,
+        element.itemsize,
+        C_TYPES[element.stored],
+        C_TYPES[element.register],
+        C_TYPES[RAW[element.itemsize]],
+        is_written,
+        Function("decode", codec.decode(Variable("bits", "u32"))) if codec else None,
+    )
+
+
+def _encoder(signature: Signature) -> Function | None:
+    codec = CODECS.get(signature.elements["output"].name)
+    if not codec:
+        return None
+    encode = codec.encode if signature.rounds else codec.encode_exact
+    return Function("encode", encode(Variable("value", "f32")))
+
+
+def _arithmetic(signature: Signature) -> dict[str, Any]:
+    """The functions that the primitive's template defines and calls, with what it must know of them."""
+    if isinstance(signature.arithmetic, Formula):
+        return {"formula": Function("formula", signature.formula), "traits": signature.arithmetic}
+    if isinstance(signature.arithmetic, Reduction):
+        identity, term, combine, finish = signature.reduction
+        return {
+            "total_type": C_TYPES[identity.type],
+            "identity": literal(identity.value, identity.type),
+            "term": Function("term", term),
+            "combine": Function("combine", combine),
+            "finish": Function("finish", finish),
+            "traits": signature.arithmetic,
+        }
+    if isinstance(signature.arithmetic, Normalization):
+        steps = signature.normalization._asdict()
+        functions = {name: Function(name, expression) for name, expression in steps.items()}
+        start = literal(signature.arithmetic.identity, "f32")
+        return {**functions, "identity": start, "traits": signature.arithmetic}
+    if signature.primitive is Attend:
+        a, b = Variable("a", "f32"), Variable("b", "f32")
+        mask = Variable("mask", signature.elements["mask"].register)
+        return {
+            "masked": Function("masked", masked(Variable("score", "f32"), mask)),
+            "greater": Function("greater", greater(a, b)),
+            "finite_shift": Function("finite_shift", finite_shift(a)),
+            "weight": Function("weight", weight(a)),
+        }
+    if signature.primitive is TopK:
+        x = Variable("x", signature.elements["source"].register)
+        return {
+            "key": Function("key", ordering_key(x, Variable("position", "u32"))),
+            "key_position": Function("key_position", key_position(Variable("key", "s64"))),
+        }
+    return {}
 
 
 @cache
 def render(variant: Variant) -> str:
-    template = "copy" if variant.primitive in MOVEMENT else variant.primitive
-    return _TEMPLATES.get_template(f"{template}.cl").render(
-        variant._asdict() | {"batch": variant.batch if variant.gpu else 1},
-        operands=[Operand(dtype) for dtype in variant.dtypes],
-        accumulator=_C_TYPES[accumulator(variant.formula, variant.dtypes[1])],
-        tail_batch=variant.tail_batch,
+    signature = variant.signature
+    written = ("output", *signature.primitive.other_outputs)
+    return _TEMPLATES.get_template(f"{variant.entry}.cl").render(
+        _arithmetic(signature),
+        entry=variant.entry,
+        primitive=signature.primitive,
+        operands={name: _operand(element, name in written) for name, element in signature.elements.items()},
+        parameters={name: C_TYPES[type] for name, type, _ in signature.parameters},
+        parameters_are_padded=signature.parameter_padding > 0,
+        rounds=signature.rounds,
+        encode=_encoder(signature),
+        gpu=variant.gpu,
+        group=variant.group,
         lanes=variant.lanes,
-        one_turn=variant.one_turn,
-        rounds=variant.rounds,
+        batch=variant.batch if variant.gpu else 1,
+        tail_batch=variant.tail_batch,
+        # A GPU gives a row so many work-items that none needs a loop, unless they must join their results.
+        single_iteration=variant.gpu and not signature.primitive.along_depth,
+        panel=PANEL,
+        pixels_each=PIXELS_EACH,
         side=variant.side,
-        slots=1 if variant.gpu else COLUMN_SLOTS,
+        transposed_side=variant.transposed_side,
+        interleaved_rows=variant.interleaved_rows,
+        attention_block=variant.attention_block,
+        slots=COLUMN_SLOTS,
         max_axes=MAX_AXES,
     )

@@ -8,6 +8,7 @@ import platformdirs
 from opconform.reference.errors import BadInput
 
 FORMAT = 1
+_SEPARATOR = " | "
 
 
 class Choice(msgspec.Struct, frozen=True):
@@ -16,12 +17,8 @@ class Choice(msgspec.Struct, frozen=True):
     batch: int
 
     def __post_init__(self) -> None:
-        if (
-            self.group < 4
-            or self.group & (self.group - 1)
-            or self.width not in (2, 4, 8)
-            or not 0 < self.batch <= 16
-        ):
+        is_power_of_two = self.group.bit_count() == 1
+        if not (is_power_of_two and self.group >= 4 and self.width in (2, 4, 8) and 1 <= self.batch <= 16):
             raise ValueError("group must be a power of two from 4, width 2, 4 or 8, and batch within 1 .. 16")
 
 
@@ -44,6 +41,16 @@ def _read(path: Path) -> _File:
     if stored.format != FORMAT:
         raise BadInput(f"{path}: tuning format {stored.format} needs a newer opconform")
     return stored
+
+
+def key(description: str, driver: str, options: str, kernel_hash: str) -> str:
+    return _SEPARATOR.join((description, driver, options, kernel_hash))
+
+
+def has_stale_entries(path: Path, key: str) -> bool:
+    """Whether the file has entries whose key differs only in the kernel hash."""
+    device, _ = key.rsplit(_SEPARATOR, 1)
+    return any(other != key and other.rpartition(_SEPARATOR)[0] == device for other in _read(path).devices)
 
 
 def load(path: Path, key: str) -> dict[str, Choice]:

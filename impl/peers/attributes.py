@@ -1,6 +1,7 @@
 """Attributes in the terms that runtimes use. Worked out here, so that a mistake in the reference shows."""
 
 import math
+from types import EllipsisType
 from typing import NamedTuple
 
 import numpy as np
@@ -21,18 +22,22 @@ def kept_shape(p: Problem) -> tuple[int, ...]:
     return tuple(1 if axis in axes else extent for axis, extent in enumerate(p["input"].shape))
 
 
+def counts_from_end(p: Problem) -> bool:
+    """Whether a lookup's negative indices do."""
+    return p.attrs.get("negative_indices") == "from_end"
+
+
 def slice_ranges(p: Problem) -> list[range]:
     """The positions that a strided slice takes along each axis of its input."""
 
     def marked(mask: str, entry: int) -> bool:
         return bool(p.attrs[f"{mask}_mask"] >> entry & 1)
 
-    before: list[slice] = []
+    before: list[slice] = []  # the ellipsis
     after: list[slice] = []
     side = before
-    for i, (begin, end, step) in enumerate(
-        zip(p.attrs["begin"], p.attrs["end"], p.attrs["strides"], strict=True)
-    ):
+    entries = zip(p.attrs["begin"], p.attrs["end"], p.attrs["strides"], strict=True)
+    for i, (begin, end, step) in enumerate(entries):
         if marked("ellipsis", i):
             side = after
         elif marked("new_axis", i):
@@ -53,7 +58,8 @@ def piece_sizes(p: Problem) -> list[int]:
 
 def fill_value(p: Problem) -> Array:
     """What pads the output, or stands for a missing row, as a stored scalar."""
-    value, dtype = p.attrs.get("value", 0.0), p["output"].dtype
+    value = p.attrs.get("value", 0.0)
+    dtype = p["output"].dtype
     scale, zero_point = p["output"].quantization
     with np.errstate(over="ignore"):
         if dtype in FLOAT:
@@ -62,7 +68,15 @@ def fill_value(p: Problem) -> Array:
             return np.array(np.float32(value) != 0, "u1")
         if dtype in QUANTIZED:
             value = np.rint(np.float32(value) / np.float32(scale)) + zero_point
-    return np.array(zero_point if math.isnan(value) else int(np.clip(value, *limits(dtype))), STORAGE[dtype])
+    if math.isnan(value):
+        return np.array(zero_point, STORAGE[dtype])
+    low, high = limits(dtype)
+    return np.array(int(min(max(value, low), high)), STORAGE[dtype])  # Python compares an s64 exactly
+
+
+def weight_scales(p: Problem) -> Array:
+    """Of quantized `[units, depth]` weights: one for all the units, or one for each."""
+    return np.array(p["weights"].scale, "f4")
 
 
 def image_margins(p: Problem) -> list[list[int]]:
@@ -83,8 +97,11 @@ class Transposition(NamedTuple):
 
 def transposition(p: Problem) -> Transposition:
     """A move between space and depth or batch, after any padding and before any cropping."""
-    (n, h, w, c), (batch, height, width, depth) = p["input"].shape, p["output"].shape
+    n, h, w, c = p["input"].shape
+    batch, height, width, depth = p["output"].shape
     rows, columns = p.attrs.get("block_shape") or [p.attrs["block_size"]] * 2
+    if p.attrs.get("order") == "crd":
+        return Transposition((n, h, w, depth, rows, columns), (0, 1, 4, 2, 5, 3))
     return {
         "space_to_depth": Transposition((n, height, rows, width, columns, c), (0, 1, 3, 2, 4, 5)),
         "depth_to_space": Transposition((n, h, w, rows, columns, depth), (0, 1, 3, 2, 4, 5)),
@@ -99,10 +116,57 @@ def margined_shape(shape: tuple[int, ...], margins: list[list[int]]) -> tuple[in
 
 def convolution_margins(p: Problem) -> tuple[list[int], list[int], list[int]]:
     """How much of a full transposed convolution is cut at the start, cut at the end, and added at the end."""
-    same = p.attrs["padding"] == "same"
-    excess = [(k - s) * same for k, s in zip(p["weights"].shape[1:3], p.attrs["strides"], strict=True)]
+    if p.attrs["padding"] == "valid":
+        return [0, 0], [0, 0], [0, 0]
+    if p.attrs["padding"] != "same":
+        starts, ends = zip(*p.attrs["padding"], strict=True)
+        return list(starts), [max(end, 0) for end in ends], [max(-end, 0) for end in ends]
+    excess = [k - s for k, s in zip(p["weights"].shape[1:3], p.attrs["strides"], strict=True)]
     return (
         [max(e, 0) // 2 for e in excess],
         [(max(e, 0) + 1) // 2 for e in excess],
         [max(-e, 0) for e in excess],
     )
+
+
+def permutation(p: Problem) -> tuple[int, ...]:
+    return tuple(axis % p["input"].rank for axis in p.attrs["axes"])
+
+
+def normalized_shape(p: Problem) -> tuple[int, ...]:
+    return p["input"].shape[p.attrs["axis"] :]
+
+
+def sampling(p: Problem) -> tuple[str, str, str | None]:
+    """A resize's mode, its coordinates, and its rounding if that matters."""
+    mode = p.attrs["mode"]
+    return mode, p.attrs["coordinates"], p.attrs["rounding"] if mode == "nearest" else None
+
+
+def rope_parts(p: Problem) -> list[tuple[EllipsisType, slice]]:
+    """Indices of the first elements of the pairs, of the second ones, and of those that are not rotated."""
+    pairs = p["cos"].width
+    end = 2 * pairs
+    halves = (
+        (slice(0, end, 2), slice(1, end, 2)) if p.attrs["interleaved"] else (slice(pairs), slice(pairs, end))
+    )
+    return [(..., part) for part in (*halves, slice(end, None))]
+
+
+def is_only_causal(p: Problem) -> bool:
+    """Whether a runtime's own flag says it all: query i sees the keys up to i, and there is no mask."""
+    is_square = p["query"].shape[2] == p["key"].shape[2]
+    aligns_first = p.attrs["causal"] == "first" or (p.attrs["causal"] == "last" and is_square)
+    return aligns_first and "mask" not in p.inputs
+
+
+def whole_mask(p: Problem, mask: Array | None) -> Array | None:
+    """Attention's mask and `causal` as one mask of rank 4, with all queries and keys. None hides nothing."""
+    queries, keys = p["query"].shape[2], p["key"].shape[2]
+    diagonal = {"none": keys, "first": 0, "last": keys - queries}[p.attrs["causal"]]
+    if mask is None and diagonal >= keys - 1:
+        return None
+    seen = np.tri(queries, keys, diagonal, bool)[None, None]
+    if mask is None:
+        return seen
+    return np.where(seen, mask, np.array(False if mask.dtype == bool else -np.inf, mask.dtype))

@@ -41,8 +41,9 @@ def _inside(view: Any, margins: list[list[int]]) -> Any:
 
 def _padding(lib: Library, p: Problem, target: Any, source: Any, margins: list[list[int]]) -> Iterator[Call]:
     yield _copy(lib, _inside(target, margins), source)
-    mode, fill = p.attrs.get("mode", "constant"), lib.scalar(target, attributes.fill_value(p))
-    edge = int(mode == "reflect")
+    mode = p.attrs.get("mode", "constant")
+    fill = lib.scalar(target, attributes.fill_value(p))
+    edge = 1 if mode == "reflect" else 0  # elements at the edge that are not repeated
     for axis, (before, after) in enumerate(margins):
         end = before + source.shape[axis]
         for start, length, mirrored in ((0, before, before + edge), (end, after, end - after - edge)):
@@ -71,7 +72,8 @@ def _pad(lib: Library, p: Problem, t: Views) -> Iterator[Call]:
 
 
 def _split(lib: Library, p: Problem, t: Views) -> Iterator[Call]:
-    axis, start = p.attrs["axis"] % p["input"].rank, 0
+    axis = p.attrs["axis"] % p["input"].rank
+    start = 0
     for name, size in zip(p.outputs, attributes.piece_sizes(p), strict=True):
         yield _copy(lib, t[name], _along(t["input"], axis, start, size))
         start += size
@@ -82,7 +84,8 @@ def _with_depth(lib: Library, p: Problem, t: Views) -> Iterator[Call]:
 
 
 def _space_to_batch(lib: Library, p: Problem, t: Views) -> Iterator[Call]:
-    padded, margins = t["input"], attributes.image_margins(p)
+    padded = t["input"]
+    margins = attributes.image_margins(p)
     if any(map(any, margins)):
         padded = lib.empty(padded, attributes.margined_shape(p["input"].shape, margins))
         yield from _padding(lib, p, padded, t["input"], margins)
@@ -90,7 +93,8 @@ def _space_to_batch(lib: Library, p: Problem, t: Views) -> Iterator[Call]:
 
 
 def _batch_to_space(lib: Library, p: Problem, t: Views) -> Iterator[Call]:
-    whole, margins = t["output"], attributes.image_margins(p)
+    whole = t["output"]
+    margins = attributes.image_margins(p)
     if any(map(any, margins)):
         whole = lib.empty(whole, attributes.margined_shape(p["output"].shape, margins))
     yield _transposing(lib, p, whole, t["input"])
@@ -98,8 +102,20 @@ def _batch_to_space(lib: Library, p: Problem, t: Views) -> Iterator[Call]:
         yield _copy(lib, t["output"], _inside(whole, margins))
 
 
-def copying_rows(lib: Library) -> dict[str, Callable[[Problem, Views], Call]]:
-    def row(plan: Callable[[Library, Problem, Views], Iterator[Call]], p: Problem, t: Views) -> Call:
+def _transpose(lib: Library, p: Problem, t: Views) -> Iterator[Call]:
+    yield _copy(lib, t["output"], lib.permute(t["input"], attributes.permutation(p)))
+
+
+def _reshape(lib: Library, p: Problem, t: Views) -> Iterator[Call]:
+    yield _copy(lib, t["output"], t["input"].reshape(p.attrs["shape"]))
+
+
+def _broadcast_to(lib: Library, p: Problem, t: Views) -> Iterator[Call]:
+    yield _copy(lib, t["output"], t["input"])
+
+
+def copying_adapters(lib: Library) -> dict[str, Callable[[Problem, Views], Call]]:
+    def adapter(plan: Callable[[Library, Problem, Views], Iterator[Call]], p: Problem, t: Views) -> Call:
         steps = list(plan(lib, p, t))
 
         def call() -> None:
@@ -116,5 +132,8 @@ def copying_rows(lib: Library) -> dict[str, Callable[[Problem, Views], Call]]:
         "depth_to_space": _with_depth,
         "space_to_batch": _space_to_batch,
         "batch_to_space": _batch_to_space,
+        "transpose": _transpose,
+        "reshape": _reshape,
+        "broadcast_to": _broadcast_to,
     }
-    return {op: partial(row, plan) for op, plan in plans.items()}
+    return {op: partial(adapter, plan) for op, plan in plans.items()}

@@ -1,7 +1,7 @@
 """Launches for runtimes that are called directly.
 
-A row takes the problem and a view of each tensor, does its set-up, and returns the call to time. That call
-returns None if it filled the outputs, or else its results in the outputs' order, in the runtime's own types.
+An adapter takes the problem and a view of each tensor, does its set-up, and returns the call to time. That
+call returns None if it filled the outputs, or else its results in their order, in the runtime's own types.
 """
 
 from collections.abc import Callable
@@ -31,10 +31,10 @@ def eager_launch(
         return measure()
 
     def finish() -> None:
-        if results is not None:
-            for output, result in zip(
-                outputs, results if isinstance(results, tuple) else [results], strict=True
-            ):
-                deliver(output, result)
+        if results is None:
+            return
+        listed = results if isinstance(results, tuple) else [results]
+        for output, result in zip(outputs, listed, strict=True):
+            deliver(output, result)
 
     return Launch(run, finish)

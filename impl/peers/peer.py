@@ -1,4 +1,4 @@
-"""What all peers share: a table with one row for each operator, and kernels that are prepared at `bind`."""
+"""What all peers share: an adapter for each operator that they have, and kernels that are built at `bind`."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
@@ -8,28 +8,27 @@ import numpy as np
 
 from opconform.reference import Conventions, Problem
 from opconform.reference.dtypes import Array
+from opconform.reference.operators import find, is_built_in, operators_with
 
 from ..device import Device, Kernel, Launch
 from ..errors import Unsupported
 from ..host import HostBuffer
 
-# These compute with a bool, which runtimes define only for the bytes 0 and 1. The rest move it as u8.
-READ_TRUTH = ("cast", "logical_and", "logical_or", "logical_not")
-INDEXED = ("embedding_lookup", "gather", "hashtable_lookup")
+TABLE_LOOKUPS = operators_with(family="lookups", main_input="input")  # those that a bad index can harm
 # As in C, NaN and values outside an integer type's range convert to anything.
 C_CAST = Conventions(nan_unspecified=True, overflow_unspecified=True)
 TRUSTING = Conventions(trusted_indices=True)
 
 
 class Peer(Device):
-    table: Mapping[str, Callable[..., Any]]
+    adapters: Mapping[str, Callable[..., Any]]  # by operator; one without is not offered
     declared: Mapping[str, Conventions]
 
     @abstractmethod
     def launch(self, problem: Problem, buffers: Mapping[str, Any]) -> Launch: ...
 
     def operators(self) -> Collection[str]:
-        return self.table.keys()
+        return [op for op in self.adapters if is_built_in(op)]
 
     def conventions(self, op: str) -> Conventions:
         return self.declared.get(op, Conventions())
@@ -38,6 +37,7 @@ class Peer(Device):
         raise Unsupported("invalid descriptions are not put to a peer, whose rules are its own")
 
     def configure(self, problem: Problem) -> Kernel:
+        only_if(problem.op in self.adapters and is_built_in(problem.op), f"it has no {problem.op}")
         super().validate(problem)
         return _PeerKernel(self, problem)
 
@@ -50,7 +50,7 @@ class _PeerKernel(Kernel):
     def bind(self, buffers: Mapping[str, Any], **options: Any) -> Launch:
         if options:
             raise Unsupported(f"a peer takes no {', '.join(options)} at run time")
-        return self._device.launch(self._problem, buffers)
+        return self._device.launch(self.problem, buffers)
 
 
 def only_if(holds: object, reason: str) -> None:
@@ -58,14 +58,23 @@ def only_if(holds: object, reason: str) -> None:
         raise Unsupported(reason)
 
 
+def without_empty(p: Problem, runtime: str) -> None:
+    only_if(all(tensor.size for tensor in p.tensors.values()), f"{runtime}'s {p.op} takes no empty tensors")
+
+
 def without_nan(values: Array) -> None:
     only_if(not np.isnan(values).any(), "the runtime does not say how NaN is ordered")
 
 
+def holds_truth(p: Problem, name: str) -> bool:
+    """Runtimes compute only with bools that are 0 or 1. One that is merely moved is handed over as u8."""
+    return p[name].dtype == "bool" and not find(p.op).moves_data
+
+
 def host_arrays(p: Problem, buffers: Mapping[str, HostBuffer]) -> dict[str, Array]:
     arrays = {name: tensor.view(buffers[name].bytes) for name, tensor in p.tensors.items()}
-    for name, tensor in p.tensors.items():
-        if tensor.dtype == "bool" and p.op in READ_TRUTH:
+    for name in p.tensors:
+        if holds_truth(p, name):
             arrays[name] = arrays[name].astype(bool) if name in p.inputs else arrays[name].view(bool)
     return arrays
 

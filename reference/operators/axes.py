@@ -15,11 +15,14 @@ def axes_of(axes: list[int], rank: int) -> tuple[int, ...]:
     return tuple(sorted({axis_of(axis, rank) for axis in axes}))
 
 
-def broadcast_shape(a: Tensor, b: Tensor) -> tuple[int, ...]:
+def broadcast_shape(*tensors: Tensor) -> tuple[int, ...]:
+    if all(tensor.shape == tensors[0].shape for tensor in tensors):
+        return tensors[0].shape
     try:
-        return np.broadcast_shapes(a.shape, b.shape)
+        return np.broadcast_shapes(*(tensor.shape for tensor in tensors))
     except ValueError:
-        raise Invalid(f"shapes {list(a.shape)} and {list(b.shape)} must broadcast") from None
+        shapes = " and ".join(str(list(tensor.shape)) for tensor in tensors)
+        raise Invalid(f"shapes {shapes} must broadcast") from None
 
 
 def require_rank(name: str, tensor: Tensor, rank: int) -> None:

@@ -1,214 +1,125 @@
 """Operators that work on each element alone."""
 
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 
 from ..conventions import Conventions
-from ..dtypes import ANY, F32_TINY, FLOAT, INTEGER, QUANTIZED, S32, STORAGE, Array
+from ..dtypes import FLOAT, QUANTIZED, Array
 from ..errors import require
-from ..expected import Expected, elementwise
-from ..operator import Arrays, Attribute, Operator, Problem
-from ..rounding import (
-    TIE_SLACK,
-    UNIT_ROUNDOFF,
-    dequantize,
-    f32,
-    is_power_of_two,
-    leaves_f32,
-    to_float,
-    to_integer,
-    to_quantized,
-    ulp,
-    widen,
-)
-from ..tensor import Tensor
-from .axes import broadcast_shape, require_shape
+from ..expected import Expected
+from ..floats import widen
+from ..flushing import below_normal, is_flushable
+from ..operator import Problem
+from ..rounding import UNIT_ROUNDOFF, dequantize, leaves_f32, to_float, to_quantized, ulp
+from .bases import Binary, Elementwise, Function, Unary
 
 
-def convert(values: Array, source: Tensor, target: Tensor, conventions: Conventions) -> Expected:
-    """A saturating cast."""
-    if source.dtype in QUANTIZED:
-        values = dequantize(values, source).astype("f4")
-    elif source.dtype == "bool":
-        values = (values != 0).astype("u1")
-    if target.dtype == "bool":
-        return Expected.exactly((values != 0).astype("u1"))
-    if target.dtype in FLOAT:
-        rounded = values.astype("f4").astype(STORAGE[target.dtype])
-        return Expected(rounded, rounded, "signed" if source.dtype in FLOAT else "value")
-    if target.dtype in INTEGER:
-        return to_integer(np.trunc(values.astype("f8")), target.dtype, conventions)
-    exact = is_power_of_two(source.quantization[0]) and is_power_of_two(target.quantization[0])
-    return to_quantized(values.astype("f4").astype("f8"), target, conventions, 0 if exact else TIE_SLACK)
-
-
-class _Broadcasting(Operator):
-    def operands(self, p: Problem, x: Arrays, index: tuple[int, ...]) -> dict[str, Array]:
-        return {name: np.broadcast_to(values, p["output"].shape)[index] for name, values in x.items()}
-
-
-class Cast(Operator):
-    """Converts to the output's dtype; a quantized input is first dequantized in f32. To a float: nearest,
-    ties to even. To an integer: toward zero, then saturate, and NaN gives 0; `"wrap"` keeps the low bits,
-    between integers only. To bool: 1 unless zero. To quantized: `x / scale` to nearest, ties to even, plus
-    the zero point, saturated; NaN gives the zero point."""
-
-    name = "cast"
-    inputs = {"input": ANY}
-    attrs = {"overflow": Attribute(Literal["saturate", "wrap"], "saturate")}
-    chosen_output = "type"
-
-    def infer(self, p: Problem) -> Tensor:
-        return p["input"].like(p["input"].shape)
-
-    def check_outputs(self, p: Problem) -> None:
-        integers = p["input"].dtype in INTEGER and p["output"].dtype in INTEGER
-        require(integers or p.attrs["overflow"] != "wrap", "wrap is valid only from integer to integer")
-
-    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
-        output = p["output"]
-        if p.attrs["overflow"] == "wrap":
-            mask, storage = 256**output.itemsize - 1, STORAGE[output.dtype]
-            low_bits = f"u{output.itemsize}"
-            return elementwise(
-                lambda v: Expected.exactly((v.astype("i8") & mask).astype(low_bits).view(storage)), x["input"]
-            )
-        return elementwise(lambda values: convert(values, p["input"], output, conventions), x["input"])
-
-
-class MultiplyScaleFactor(Operator):
-    """`output[r, c] = input[r, c] * scale_factor[r] * multiplier`, in `scale_factor`'s dtype. The products
-    are taken in f32, in any order. An `input` of rank 1 is one row."""
-
-    name = "multiply_scale_factor"
-    inputs = {"input": S32, "scale_factor": FLOAT}
-    attrs = {"multiplier": Attribute(float, 1.0)}
-
-    def infer(self, p: Problem) -> Tensor:
-        shape = p["input"].shape
-        require(len(shape) in (1, 2), "input must have rank 1 or 2")
-        require_shape("scale_factor", p["scale_factor"], shape[0] if len(shape) == 2 else 1)
-        return p["scale_factor"].like(shape)
-
-    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
-        multiplier = f32(p.attrs["multiplier"])
-        first_product = 0 if is_power_of_two(multiplier) else UNIT_ROUNDOFF * (1 + 2 * UNIT_ROUNDOFF)
-        # Whole numbers up to 2^31 cannot take factors of moderate size out of f32's range.
-        sizes = np.abs(np.append(x["scale_factor"].astype("f8"), multiplier))
-        extreme = ((sizes > 2.0**40) | (sizes < 2.0**-40)).any()
-
-        def scaled(values: Array, scale: Array) -> Expected:
-            values, scale = values.astype("f8"), scale.astype("f8")
-            exact = values * scale * multiplier
-            conversion = np.where(values.astype("f4") == values, 0, UNIT_ROUNDOFF)
-            error = np.abs(exact) * (conversion + first_product)
-            result = to_float(*widen(exact, exact, error), p["output"].dtype)
-            if not extreme:
-                return result
-            products = (values * scale, values * multiplier, scale * multiplier)
-            return result.unless(np.logical_or.reduce([leaves_f32(product) for product in products]))
-
-        return elementwise(scaled, x["input"], x["scale_factor"][:, None])
-
-    def operands(self, p: Problem, x: Arrays, index: tuple[int, ...]) -> dict[str, Array]:
-        return {
-            "input": x["input"][index],
-            "scale_factor": x["scale_factor"][index[0] if len(index) == 2 else 0],
-        }
-
-
-class Neg(Operator):
+class Neg(Unary):
     """`-x`. Integers wrap, and floats flip their sign, that of zero too."""
 
     name = "neg"
     inputs = {"input": (*FLOAT, "s16", "s32")}
+    signed_zero = True
 
-    def infer(self, p: Problem) -> Tensor:
-        return p["input"].like(p["input"].shape)
-
-    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
-        negated = np.asarray(np.negative(x["input"]))
-        return Expected(negated, negated, "signed" if p["input"].dtype in FLOAT else "value")
+    def accepted(self, p: Problem, conventions: Conventions, *operands: Array) -> Expected:
+        return Expected.exactly(np.negative(*operands))
 
 
-class Prelu(_Broadcasting):
+class Abs(Unary):
+    """The absolute value."""
+
+    name = "abs"
+    revision = 2
+
+    def accepted(self, p: Problem, conventions: Conventions, *operands: Array) -> Expected:
+        return Expected.exactly(np.abs(*operands))
+
+
+class Sigmoid(Function):
+    """`1 / (1 + exp(-x))`, for every `x`: a kernel must not let `exp` overflow into NaN. A quantized output
+    may have its own quantization."""
+
+    name = "sigmoid"
+    inputs = {"input": FLOAT + QUANTIZED}
+    revision = 2
+    # OpenCL allows 3 ulp on exp and 2.5 on division. An ulp of the divisor can be two of the result's.
+    ulps = 2 * (3 + 0.5) + 2.5
+    absolute = 4 * UNIT_ROUNDOFF  # `0.5 + 0.5 * tanh(x / 2)` is off by 3, with OpenCL's 5 ulp on tanh
+    domain = (-12.0, 12.0)
+
+    def exact(self, values: Array) -> Array:
+        return np.asarray(1 / (1 + np.exp(-values)))
+
+
+class Prelu(Binary):
     """`x if x >= 0 else alpha * x`, broadcast. A quantized output may have its own quantization."""
 
     name = "prelu"
     inputs = {"input": FLOAT + QUANTIZED, "alpha": FLOAT + QUANTIZED}
+    constant_inputs = ("alpha",)
     chosen_output = "quantization"
 
-    def infer(self, p: Problem) -> Tensor:
+    def check_dtypes(self, p: Problem) -> None:
+        super().check_dtypes(p)
         alike = (p["input"].dtype in FLOAT) == (p["alpha"].dtype in FLOAT)
         require(alike, "input and alpha must both be float or both be quantized")
-        return p["input"].like(broadcast_shape(p["input"], p["alpha"]))
 
-    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
-        def activated(values: Array, alpha: Array) -> Expected:
-            real = dequantize(values, p["input"])
-            real = np.where(real >= 0, real, real * dequantize(alpha, p["alpha"]))
-            if p["output"].dtype in FLOAT:
-                return to_float(real, real, p["output"].dtype)
+    def accepted(self, p: Problem, conventions: Conventions, *operands: Array) -> Expected:
+        values, alpha = operands
+        real = dequantize(values, p["input"])
+        real = np.where(real >= 0, real, real * dequantize(alpha, p["alpha"]))
+        if p["output"].dtype in QUANTIZED:
             return to_quantized(real, p["output"], conventions).unless(leaves_f32(real))
-
-        result = elementwise(activated, x["input"], x["alpha"])
-        if conventions.flush_subnormals and p["input"].dtype == "f32":
+        result = to_float(real, real, p["output"].dtype)
+        if conventions.flush_subnormals and is_flushable(values):
             # A subnormal then compares as zero, and so may be selected as it is.
-            kept = np.where(np.abs(x["input"]) < F32_TINY, x["input"], result.low)
-            return replace(result, also=(Expected.exactly(kept),))
+            return replace(
+                result, also=(Expected.exactly(np.where(below_normal(values), values, result.low)),)
+            )
         return result
 
 
-class Div(_Broadcasting):
+class Div(Binary):
     """`x / y`, broadcast, and correctly rounded unless the device declares otherwise."""
 
     name = "div"
-    inputs = {"x": FLOAT, "y": FLOAT}
+    signed_zero = True
 
-    def infer(self, p: Problem) -> Tensor:
-        return p["x"].like(broadcast_shape(p["x"], p["y"]))
-
-    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
-        def quotient(a: Array, b: Array) -> Expected:
-            low = high = a.astype("f8") / b.astype("f8")
-            if conventions.division_ulps > 0.5:
-                # Rounding the ends adds the last half ulp.
-                low, high = widen(low, high, ulp(low) * (conventions.division_ulps - 0.5))
-            return replace(to_float(low, high, p["output"].dtype), compare="signed")
-
-        return elementwise(quotient, x["x"], x["y"])
+    def accepted(self, p: Problem, conventions: Conventions, *operands: Array) -> Expected:
+        x, y = operands
+        low = high = x.astype("f8") / y.astype("f8")
+        if conventions.division_ulps > 0.5:
+            # Rounding the ends adds the last half ulp.
+            low, high = widen(low, high, ulp(low) * (conventions.division_ulps - 0.5))
+        return to_float(low, high, p["output"].dtype)
 
 
-class _Logical(_Broadcasting):
+class _Logical(Elementwise):
     function: ClassVar[np.ufunc]
-    inputs = {"x": ("bool",), "y": ("bool",)}
 
-    def infer(self, p: Problem) -> Tensor:
-        first, last = (list(p.inputs.values())[i] for i in (0, -1))
-        return Tensor("bool", broadcast_shape(first, last))
-
-    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
-        truth = self.function(*(values != 0 for values in x.values()))
-        return Expected.exactly(np.asarray(truth).view("u1"))
+    def accepted(self, p: Problem, conventions: Conventions, *operands: Array) -> Expected:
+        return Expected.exactly(self.function(*(values != 0 for values in operands)).view("u1"))
 
 
-class LogicalAnd(_Logical):
+class LogicalAnd(_Logical, Binary):
     """1 where both bytes are non-zero, else 0; broadcast."""
 
     name = "logical_and"
+    inputs = {"x": ("bool",), "y": ("bool",)}
     function = np.logical_and
 
 
-class LogicalOr(_Logical):
+class LogicalOr(_Logical, Binary):
     """1 where either byte is non-zero, else 0; broadcast."""
 
     name = "logical_or"
+    inputs = {"x": ("bool",), "y": ("bool",)}
     function = np.logical_or
 
 
-class LogicalNot(_Logical):
+class LogicalNot(_Logical, Unary):
     """1 where the byte is zero, else 0."""
 
     name = "logical_not"
@@ -216,4 +127,4 @@ class LogicalNot(_Logical):
     function = np.logical_not
 
 
-OPERATORS = (Cast(), MultiplyScaleFactor(), Neg(), Prelu(), Div(), LogicalAnd(), LogicalOr(), LogicalNot())
+OPERATORS = (Neg(), Prelu(), Div(), LogicalAnd(), LogicalOr(), LogicalNot(), Abs(), Sigmoid())

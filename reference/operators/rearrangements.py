@@ -1,5 +1,7 @@
 """Movement between the spatial axes of NHWC images and their depth or batch."""
 
+from typing import Literal
+
 import numpy as np
 
 from ..conventions import Conventions
@@ -27,11 +29,15 @@ def _block_shape(p: Problem) -> list[int]:
     return block
 
 
-class SpaceToDepth(Operator):
+class _Rearrangement(Operator):
+    family = "rearrangements"
+    inputs = {"input": ANY}
+
+
+class SpaceToDepth(_Rearrangement):
     """Each square of `block_size` pixels becomes one pixel, row by row, as in TensorFlow."""
 
     name = "space_to_depth"
-    inputs = {"input": ANY}
     attrs = {"block_size": Attribute(int)}
 
     def infer(self, p: Problem) -> Tensor:
@@ -45,12 +51,16 @@ class SpaceToDepth(Operator):
         return Expected.moved(np.concatenate(phases, 3))
 
 
-class DepthToSpace(Operator):
-    """The inverse of `space_to_depth`."""
+class DepthToSpace(_Rearrangement):
+    """Each pixel becomes a square of `block_size` pixels. With the `order` dcr this is the inverse of
+    `space_to_depth`: the depth holds one whole pixel after another. With crd, as in PyTorch's
+    `pixel_shuffle`, it holds one channel's whole square after another."""
 
     name = "depth_to_space"
-    inputs = {"input": ANY}
-    attrs = {"block_size": Attribute(int)}
+    attrs = {
+        "block_size": Attribute(int),
+        "order": Attribute(Literal["dcr", "crd"], "dcr", later_values=("crd",)),
+    }
 
     def infer(self, p: Problem) -> Tensor:
         (n, h, w, c), size = _image(p), _block_size(p)
@@ -59,17 +69,20 @@ class DepthToSpace(Operator):
 
     def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
         size, output = p.attrs["block_size"], np.empty(p["output"].shape, x["input"].dtype)
-        for (i, j), phase in zip(np.ndindex(size, size), np.split(x["input"], size * size, 3), strict=True):
+        if p.attrs["order"] == "dcr":
+            phases = np.split(x["input"], size * size, 3)
+        else:
+            phases = [x["input"][..., first :: size * size] for first in range(size * size)]
+        for (i, j), phase in zip(np.ndindex(size, size), phases, strict=True):
             output[:, i::size, j::size] = phase
         return Expected.moved(output)
 
 
-class SpaceToBatch(Operator):
+class SpaceToBatch(_Rearrangement):
     """Pads height and width with zero (the zero point if quantized), then makes a batch of each position
     within a block, as in TensorFlow."""
 
     name = "space_to_batch"
-    inputs = {"input": ANY}
     attrs = {"block_shape": Attribute(list[int]), "paddings": Attribute(list[list[int]])}
 
     def infer(self, p: Problem) -> Tensor:
@@ -88,11 +101,10 @@ class SpaceToBatch(Operator):
         )
 
 
-class BatchToSpace(Operator):
+class BatchToSpace(_Rearrangement):
     """The inverse of `space_to_batch`, with `crops` in place of paddings."""
 
     name = "batch_to_space"
-    inputs = {"input": ANY}
     attrs = {"block_shape": Attribute(list[int]), "crops": Attribute(list[list[int]])}
 
     def infer(self, p: Problem) -> Tensor:

@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from ..conventions import Conventions
-from ..dtypes import F32_MAX, F32_TINY, FLOAT, QUANTIZED, S32, Array
+from ..dtypes import F32_MAX, F32_TINY, FLOAT, QUANTIZED, S32, Array, comparable, limits
 from ..errors import require
 from ..expected import Expected
+from ..floats import widen
+from ..flushing import extreme
 from ..operator import Arrays, Attribute, Operator, Problem
-from ..rounding import UNIT_ROUNDOFF, divided, f32, gamma, to_float, to_quantized, widen
-from ..sums import MAX_DEPTH, float_sum, granule
+from ..rounding import UNIT_ROUNDOFF, divided, to_float, to_quantized
+from ..sums import float_sum, granule
 from ..tensor import Tensor
-from .axes import axes_of, axis_of, require_rank, require_shape
+from ..variance import Sums
+from .axes import axes_of, axis_of
 
 ORDERED = FLOAT + S32 + QUANTIZED
 
@@ -35,7 +39,10 @@ def _real_sum(p: Problem, codes: Array) -> Array:
 def _wrapped(reduce: Callable[..., Array], p: Problem, conventions: Conventions) -> Expected:
     result = Expected.exactly(np.asarray(reduce(reduced_axes(p), "i8") & 0xFFFFFFFF).astype("u4").view("i4"))
     if conventions.overflow_unspecified:
-        return result.unless(np.asarray(reduce(reduced_axes(p), "f8") != result.low))
+        real = np.asarray(reduce(reduced_axes(p), "f8"))
+        return result.unless(real != result.low).or_typically(
+            np.clip(np.nan_to_num(real), *limits("s32")).astype("i4")
+        )
     return result
 
 
@@ -45,7 +52,15 @@ def _run(values: Array, axes: tuple[int, ...], index: tuple[int, ...]) -> dict[s
     return {"input": np.moveaxis(values, axes, range(-len(axes), 0))[tuple(kept)]}
 
 
+def _terms(p: Problem, x: Arrays, positions: Array) -> Array:
+    axes = reduced_axes(p)
+    runs = np.moveaxis(x["input"], axes, range(-len(axes), 0))
+    index = np.unravel_index(positions, runs.shape[: runs.ndim - len(axes)])
+    return np.asarray(runs[index].reshape(len(positions), -1))
+
+
 class _Reduction(Operator):
+    family = "reductions"
     inputs = {"input": ORDERED}
     attrs = {"axes": Attribute(list[int]), "keep_dims": Attribute(bool, False)}
     defined_over_nothing: ClassVar[bool] = False
@@ -75,7 +90,9 @@ class ReduceMean(_Reduction):
             return to_quantized(_real_sum(p, x["input"]) / count, p["output"], conventions)
         total, error, overflows = float_sum(x["input"], reduced_axes(p))
         low, high = divided(total - error, total + error, count, conventions)
-        return to_float(low, high, p["output"].dtype).unless(overflows)
+        # A division, or a reciprocal and a product; then the output's rounding.
+        sums = Sums(total / count, error / count, count, partial(_terms, p, x), conventions.division_ulps + 1)
+        return sums.limit(to_float(low, high, p["output"].dtype).unless(overflows))
 
 
 class ReduceSum(_Reduction):
@@ -91,7 +108,8 @@ class ReduceSum(_Reduction):
         if p["input"].dtype == "s32":
             return _wrapped(x["input"].sum, p, conventions)
         total, error, overflows = float_sum(x["input"], reduced_axes(p))
-        return to_float(total - error, total + error, p["output"].dtype).unless(overflows)
+        sums = Sums(total, error, reduced_count(p), partial(_terms, p, x))
+        return sums.limit(to_float(total - error, total + error, p["output"].dtype).unless(overflows))
 
 
 class ReduceProd(_Reduction):
@@ -107,12 +125,12 @@ class ReduceProd(_Reduction):
             return _wrapped(x["input"].prod, p, conventions)
         values = np.atleast_1d(x["input"]).astype("f8")
         exact = values.prod(axes)
-        sizes = np.where(np.isfinite(values) & (values != 0), np.abs(values), 1.0)
+        factors = np.where(np.isfinite(values) & (values != 0), np.abs(values), 1.0)
         # No order rounds if the odd parts of all factors fit one mantissa together.
-        rounds = (sizes / granule(sizes)).prod(axes) > 2.0**24
+        rounds = (factors / granule(factors)).prod(axes) > 2.0**24
         growth = math.expm1(max(reduced_count(p) - 2, 0) * UNIT_ROUNDOFF)
-        overflows = np.maximum(sizes, 1).prod(axes) * (1 + growth) > F32_MAX
-        underflows = np.minimum(sizes, 1).prod(axes) < F32_TINY
+        overflows = np.maximum(factors, 1).prod(axes) * (1 + growth) > F32_MAX
+        underflows = np.minimum(factors, 1).prod(axes) < F32_TINY
         result = to_float(*widen(exact, exact, np.abs(exact) * growth * rounds), p["output"].dtype)
         return result.unless((overflows | underflows) & (reduced_count(p) > 1))
 
@@ -121,24 +139,29 @@ class ReduceProd(_Reduction):
 
 
 class ReduceMin(_Reduction):
-    """The least element over `axes`. NaN propagates, and reducing an axis of extent 0 is invalid."""
+    """The least element over `axes`, in the input's quantization. NaN propagates, and reducing an axis of
+    extent 0 is invalid."""
 
     name = "reduce_min"
 
     def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
-        return Expected.exactly(x["input"].min(reduced_axes(p)))
+        results = comparable(x["input"]).min(reduced_axes(p)).astype(x["input"].dtype)
+        return extreme(np.asarray(results), conventions)
 
 
 class ReduceMax(_Reduction):
-    """The greatest element over `axes`. NaN propagates, and reducing an axis of extent 0 is invalid."""
+    """The greatest element over `axes`, in the input's quantization. NaN propagates, and reducing an axis of
+    extent 0 is invalid."""
 
     name = "reduce_max"
 
     def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
-        return Expected.exactly(x["input"].max(reduced_axes(p)))
+        results = comparable(x["input"]).max(reduced_axes(p)).astype(x["input"].dtype)
+        return extreme(np.asarray(results), conventions)
 
 
 class _ArgExtreme(Operator):
+    family = "reductions"
     inputs = {"input": ORDERED}
     attrs = {"axis": Attribute(int)}
 
@@ -149,7 +172,7 @@ class _ArgExtreme(Operator):
 
     def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
         find = np.argmin if self.name == "arg_min" else np.argmax
-        return Expected.exactly(np.asarray(find(x["input"], p.attrs["axis"]), "i4"))
+        return Expected.exactly(np.asarray(find(comparable(x["input"]), p.attrs["axis"]), "i4"))
 
     def operands(self, p: Problem, x: Arrays, index: tuple[int, ...]) -> dict[str, Array]:
         return _run(x["input"], (p.attrs["axis"],), index)
@@ -181,6 +204,7 @@ class TopK(Operator):
     index comes first on ties, and NaNs are greatest and tied."""
 
     name = "top_k"
+    family = "reductions"
     inputs = {"input": ORDERED}
     outputs = ("values", "indices")
     attrs = {"k": Attribute(int)}
@@ -192,7 +216,7 @@ class TopK(Operator):
         return {"values": p["input"].like(shape), "indices": Tensor("s32", shape)}
 
     def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> dict[str, Expected]:
-        values, width = x["input"], p["input"].width
+        values, width = comparable(x["input"]), p["input"].width
         # A stable sort puts NaN last; done on reversed rows and read backwards, it keeps ties in order.
         ascending = np.argsort(values[..., ::-1], kind="stable")
         order, k = (width - 1 - ascending[..., ::-1]).astype("i4"), p.attrs["k"]
@@ -200,7 +224,7 @@ class TopK(Operator):
         if conventions.tie_order_unspecified:
             indices = _tied_indices(values, order).map(lambda array: array[..., :k])
         return {
-            "values": Expected.exactly(np.take_along_axis(values, order[..., :k], -1)),
+            "values": extreme(np.take_along_axis(x["input"], order[..., :k], -1), conventions),
             "indices": indices,
         }
 
@@ -211,60 +235,4 @@ class TopK(Operator):
         return 40 * p["input"].size
 
 
-class InstanceNorm(Operator):
-    """`(x - mean) * gamma / sqrt(var + epsilon) + beta` for each image and channel of an NHWC `input`,
-    where `var` divides by H*W. Two passes and Welford's method are accurate enough; `E[x^2] - E[x]^2` is
-    not."""
-
-    name = "instance_norm"
-    inputs = {"input": FLOAT, "gamma": FLOAT, "beta": FLOAT}
-    attrs = {"epsilon": Attribute(float, 1e-5)}
-
-    def infer(self, p: Problem) -> Tensor:
-        require_rank("input", p["input"], 4)
-        require_shape("gamma", p["gamma"], p["input"].width)
-        require_shape("beta", p["beta"], p["input"].width)
-        require(p.attrs["epsilon"] >= 0, "epsilon must not be negative")
-        return p["input"].like(p["input"].shape)
-
-    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
-        low, high = np.empty_like(x["input"]), np.empty_like(x["input"])
-        unspecified = np.zeros(low.shape, bool)
-        for n in range(len(low) if low.size else 0):
-            image, scale, shift = (v.astype("f8") for v in (x["input"][n], x["gamma"], x["beta"]))
-            *bounds, unspecified[n] = self._bounds(image, scale, shift, f32(p.attrs["epsilon"]), conventions)
-            rounded = to_float(bounds[0], bounds[1], p["output"].dtype)
-            low[n], high[n] = rounded.low, rounded.high
-        return Expected(low, high).unless(unspecified)
-
-    def reference_bytes(self, p: Problem) -> int:
-        return 128 * math.prod(p["input"].shape[1:])
-
-    @staticmethod
-    def _bounds(
-        image: Array, scale: Array, shift: Array, epsilon: float, conventions: Conventions
-    ) -> tuple[Array, Array, Array]:
-        count = image.shape[0] * image.shape[1]
-        division = 2 * conventions.division_ulps
-        averaging = gamma(min(count, MAX_DEPTH) + division + 1)
-        mean, variance = image.mean((0, 1)), image.var((0, 1))
-        mean_error = averaging * np.abs(image).mean((0, 1))
-        # Welford's running mean disturbs the variance in the first order, two passes only in the second.
-        variance_error = (averaging + gamma(4)) * variance + mean_error * (2 * np.sqrt(variance) + mean_error)
-        least = 1 / np.sqrt(variance + variance_error + epsilon)
-        most = 1 / np.sqrt(np.maximum(variance - variance_error, 0) + epsilon)
-        centred = image - mean
-        corners = [(centred + e) * scale * r for e in (-mean_error, mean_error) for r in (least, most)]
-        # This much also covers the folded form, x * a + (beta - mean * a).
-        steps = gamma(4 + division + 2 * conventions.sqrt_ulps)
-        error = np.abs(scale * most) * (steps * np.abs(centred) + gamma(2) * (np.abs(image) + np.abs(mean)))
-        error += gamma(1) * np.abs(shift)
-        low, high = widen(np.minimum.reduce(corners) + shift, np.maximum.reduce(corners) + shift, error)
-        finite = np.isfinite(image).all((0, 1))
-        return low, high, finite & ((variance * count > F32_MAX) | (most > F32_TINY**-0.5))
-
-
-OPERATORS = (
-    *(ReduceMean(), ReduceSum(), ReduceProd(), ReduceMin(), ReduceMax()),
-    *(ArgMin(), ArgMax(), TopK(), InstanceNorm()),
-)
+OPERATORS = (ReduceMean(), ReduceSum(), ReduceProd(), ReduceMin(), ReduceMax(), ArgMin(), ArgMax(), TopK())

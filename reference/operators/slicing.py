@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from ..conventions import Conventions
-from ..dtypes import ANY, INTEGER
+from ..dtypes import ANY, INTEGER, limits
 from ..errors import Invalid, require
 from ..expected import Expected
 from ..operator import Arrays, Attribute, Operator, Problem
 from ..tensor import Tensor
 from .axes import axis_of, require_pairs
-from .elementwise import convert
+from .conversions import convert
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 SECTOR = 32  # bytes: memory serves no less at a time, so smaller gaps between elements are read too
@@ -50,14 +50,18 @@ def _sliced(p: Problem) -> Any:
         raise Invalid(f"a shrunk entry must be in range: {error}") from None
 
 
-class StridedSlice(Operator):
+class _Slicing(Operator):
+    family = "slicing"
+    inputs = {"input": ANY}
+
+
+class StridedSlice(_Slicing):
     """Python indexing, as in TensorFlow. Bit i of each mask belongs to entry i, which is the first of:
     an ellipsis, a new axis, the index `begin[i]`, or the slice `begin[i]:end[i]:strides[i]` with masked
     bounds left open. A zero stride, two ellipses, too many entries, and a shrunk entry that is out of
     range or has a negative stride are invalid."""
 
     name = "strided_slice"
-    inputs = {"input": ANY}
     attrs = {name: Attribute(list[int]) for name in ("begin", "end", "strides")} | dict.fromkeys(
         MASKS, Attribute(int, 0)
     )
@@ -74,13 +78,23 @@ class StridedSlice(Operator):
         return int(view.size * min(min(steps, default=itemsize), SECTOR))
 
 
-class Pad(Operator):
+def _fill(value: float, output: Tensor, conventions: Conventions) -> Expected:
+    if output.dtype not in INTEGER:
+        literal = np.array([float(value)], "f4")
+    elif isinstance(value, int):
+        low, high = limits("s64")
+        literal = np.array([min(max(value, low), high)], "i8")
+    else:
+        literal = np.array([value], "f8")
+    return convert(literal, Tensor("f32", ()), output, conventions)
+
+
+class Pad(_Slicing):
     """`numpy.pad`, with a pair of `paddings` for each axis. `value` is converted as in `cast`: from
-    f32, or for an integer tensor from f64, so that it can be any of that dtype's values. A padding
+    f32, or for an integer tensor exactly, so that it can be any of that dtype's values. A padding
     must be less than the extent for reflect, and at most the extent for symmetric."""
 
     name = "pad"
-    inputs = {"input": ANY}
     attrs = {
         "paddings": Attribute(list[list[int]]),
         "mode": Attribute(Literal["constant", "reflect", "symmetric"], "constant"),
@@ -102,9 +116,7 @@ class Pad(Operator):
             return Expected.moved(values)
         if p.attrs["mode"] != "constant":
             return Expected.moved(np.pad(values, paddings, p.attrs["mode"]))
-        # An integer tensor can be padded with any of its values, which f32 could not hold.
-        literal = np.array([p.attrs["value"]], "f8" if output.dtype in INTEGER else "f4")
-        fill = convert(literal, Tensor("f32", ()), output, conventions)
+        fill = _fill(p.attrs["value"], output, conventions)
         low = Expected.moved(np.pad(values, paddings, constant_values=fill.low[0]))
         if fill.high.tobytes() == fill.low.tobytes():
             return low
@@ -120,11 +132,10 @@ def split_sizes(p: Problem) -> list[int]:
     return [rest if size == -1 else size for size in sizes]
 
 
-class Split(Operator):
+class Split(_Slicing):
     """Consecutive pieces `output0`, `output1`, ... along `axis`. One size may be -1, for the rest."""
 
     name = "split"
-    inputs = {"input": ANY}
     outputs = ()
     attrs = {"sizes": Attribute(list[int]), "axis": Attribute(int, 0)}
 

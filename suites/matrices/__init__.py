@@ -1,14 +1,41 @@
-"""Each module adds the suites and the data makers of some operators to the catalogue."""
+"""Each module adds the suites of one family of operators to the catalogue."""
 
-from . import casts, dense, elementwise, lookups, rearrangements, reductions, selections, slicing
+from . import (
+    arithmetic,
+    attention,
+    batched_products,
+    conversions,
+    convolutions,
+    elementwise,
+    functions,
+    lookups,
+    normalizations,
+    pools,
+    products,
+    rearrangements,
+    reductions,
+    resizing,
+    row_norms,
+    shaping,
+    slicing,
+)
 
 __all__ = [
-    "casts",
-    "dense",
+    "arithmetic",
+    "attention",
+    "batched_products",
+    "conversions",
+    "convolutions",
     "elementwise",
+    "functions",
     "lookups",
+    "normalizations",
+    "pools",
+    "products",
     "rearrangements",
     "reductions",
-    "selections",
+    "resizing",
+    "row_norms",
+    "shaping",
     "slicing",
 ]

@@ -1,17 +1,20 @@
 """Cases of the operators that are steered by indices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import product
 
 import numpy as np
+from msgspec import structs
 
-from opconform.reference.dtypes import ANY, Array, bits
+from opconform.reference.dtypes import INDEX, STORAGE, Array, bits, is_float
+from opconform.reference.operators import find
 
 from ..case import Case
-from ..catalogue import CATALOGUE, Suite
-from ..data import Sampler, makes_data
+from ..later_dtypes import FIRST_ANY
 from ..matrix import Shape, invalid, matrix
+from ..sampler import Sampler
+from ..suite import CATALOGUE, Suite, since
 from .sizes import (
     ELEMENT_SIZES,
     LANDMARKS,
@@ -37,22 +40,28 @@ BAD_INDICES = {
     "2-to-30": 2**30,
 }
 NEAR_MISSES = ("minus-1", "past-end")
+FROM_END = {"negative_indices": "from_end"}
 
 
-@makes_data(EMBEDDING, "gather")
+def _counts_from_end(sampler: Sampler) -> bool:
+    return FROM_END.items() <= sampler.problem.attrs.items()
+
+
 def _indices(sampler: Sampler) -> dict[str, Array]:
     problem = sampler.problem
     name, last = list(problem.inputs)[1], max(problem["input"].shape[problem.attrs.get("axis", 0)] - 1, 0)
-    indices = sampler.draws.integers(problem[name].size, 0, last).astype("i4")
+    indices = sampler.draws.integers(problem[name].size, 0, last).astype(STORAGE[problem[name].dtype])
     indices[:3] = [last, 0, last][: len(indices)]
     if sampler.pattern == "sorted":  # one run of rows, but for a swapped pair that its ends do not betray
-        indices = np.arange(len(indices), dtype="i4") % (last + 1)
+        indices = np.arange(len(indices), dtype=indices.dtype) % (last + 1)
         pair = indices[len(indices) // 3 :][:2]
         pair[:] = pair[::-1]
+    if _counts_from_end(sampler):
+        indices[sampler.launch % 2 :: 2] -= last + 1
+        indices[3:4] = -last - 1
     return {"input": movable(sampler), name: indices.reshape(problem[name].shape)}
 
 
-@makes_data(HASHTABLE)
 def _keys(sampler: Sampler) -> dict[str, Array]:
     draws, count = sampler.draws, sampler.problem["keys"].size
     # Spread over all of s32, so that a difference of two keys overflows.
@@ -70,12 +79,15 @@ def _keys(sampler: Sampler) -> dict[str, Array]:
     return {"keys": keys.astype("i4"), "lookups": sampler.fill("lookups", lookups), "input": movable(sampler)}
 
 
-@makes_data("one_hot")
 def _classes(sampler: Sampler) -> dict[str, Array]:
     draws, depth = sampler.draws, sampler.problem.attrs["depth"]
     outside = np.array([-1, depth, -depth, 256, 65536, -(2**31), 2**31 - 1, depth - 1, depth - 1, 0])
+    if sampler.problem["indices"].dtype == "s64":  # these are classes if the high half is dropped
+        outside = np.append(outside, [2**32, 2**32 + depth - 1, -(2**32), -(2**63)])
+    if _counts_from_end(sampler):
+        outside = np.append(outside, [-depth - 1, -2 * depth, *draws.integers(10, -max(depth, 1), -1)])
     on, off = (np.array(movable(sampler, name)) for name in ("on_value", "off_value"))
-    if sampler.pattern == "specials":  # a NaN with a payload, and a negative zero
+    if sampler.pattern == "specials" and is_float(on):  # a NaN with a payload, and a negative zero
         bits(on)[...], off[...] = bits(np.array(np.inf, on.dtype)) | 5, -0.0
     if on.tobytes() == off.tobytes():
         bits(off)[...] ^= 1
@@ -92,9 +104,54 @@ def _table(op: str, table: Shape, count: int) -> list[Shape]:
     return [(count,), table[:1], table] if op == HASHTABLE else [table, (count,)]
 
 
+def _with_s64_indices(cases: Iterable[Case]) -> Iterator[Case]:
+    for case in since(2, cases):
+        (name,) = find(case.op).index_inputs
+        inputs = case.inputs | {name: structs.replace(case.inputs[name], dtype="s64")}
+        yield structs.replace(case, name=f"{case.name}/{name}=s64", inputs=inputs)
+
+
+def _long_index_rows(op: str) -> Iterator[Case]:
+    """The cases that are run with s64 indices."""
+    (name,) = find(op).index_inputs
+    counts = [*range(1, 34), 300, 65537]
+    yield from matrix(op, ["f32"], [_table(op, (70, 3), count) for count in counts], data=["bits"])
+    shapes = [_table(op, table, 19) for table in [(7, 35), (300, 64), (65539, 1)]]
+    yield from matrix(op, ELEMENT_SIZES, shapes, layouts=["dense", *UNEVEN], data=["bits"])
+    if op == "gather":
+        shapes = [[(4, 5, 37), indices] for indices in [(), (2, 19), (70,)]]
+        yield from matrix(op, ELEMENT_SIZES, shapes, [{"axis": 1}, {"axis": 2}], ["dense", *UNEVEN], ["bits"])
+    # The low half of each of the last three is a good index.
+    bad = BAD_INDICES | {"2-to-32": 2**32 + 1, "minus-2-to-32": 1 - 2**32, "least-s64": -(2**63)}
+    for why, index in bad.items():
+        indices = {name: ("s64", (41,), [*[2] * 40, index])}
+        for width in (3, 64):
+            yield invalid(op, f"{why}-width-{width}", None, input=("f32", (5, width)), **indices)
+        if op == "gather":
+            yield invalid(op, f"{why}-last-axis", {"axis": 1}, input=("f32", (2, 5)), **indices)
+
+
+def _from_end(op: str) -> Iterator[Case]:
+    if op == "gather":
+        shapes: list[list[Shape]] = [[(4, 5, 37), indices] for indices in [(), (2, 19), (3, 70)]]
+        attrs = [{"axis": axis} | FROM_END for axis in (0, 1, -1)]
+    else:
+        shapes = [[indices, (), ()] for indices in [(41,), (3, 70)]]
+        attrs = [{"depth": depth, "axis": axis} | FROM_END for depth in (1, 19) for axis in (0, -1)]
+    cases = list(matrix(op, ["f32", "u8"], shapes, attrs, ["dense", "padded"], ["bits"]))
+    yield from since(2, cases)
+    yield from _with_s64_indices(cases)
+    if op == "gather":
+        for dtype, index in [*product(INDEX, (-6, 5, -10, -(2**31))), ("s64", -1 - 2**32), ("s64", -(2**63))]:
+            tensors = {"input": ("f32", (5, 9)), "indices": (dtype, (41,), [*[-2] * 40, index])}
+            yield from since(2, [invalid(op, f"from-end-{dtype}={index}", FROM_END, **tensors)])
+
+
 def _row_smoke(op: str) -> Iterator[Case]:
     yield from matrix(op, ["f32", "u8"], [_table(op, (21, 70), 9)], layouts=UNEVEN, data=["bits"])
-    yield from list(_rejected(op))[:1]
+    yield next(_rejected(op))
+    if op != HASHTABLE:
+        yield from _with_s64_indices(matrix(op, ["f32"], [_table(op, (21, 70), 9)], layouts=["padded"]))
 
 
 def _rejected(op: str) -> Iterator[Case]:
@@ -132,14 +189,14 @@ def _rejected(op: str) -> Iterator[Case]:
 
 def _row_standard(op: str, wide: bool) -> Iterator[Case]:
     layouts, core = every_layout(wide), wide or op == EMBEDDING
+    usual_layouts = ["dense", "aligned"] if core else ["dense"]
     for dtype in ELEMENT_SIZES:
         shapes = [_table(op, (6, n), 5) for n in tails(dtype, wide)]
-        yield from matrix(
-            op, [dtype], shapes, layouts=layouts if wide else ["dense", "aligned"][: 1 + core], data=["bits"]
-        )
+        yield from matrix(op, [dtype], shapes, layouts=layouts if wide else usual_layouts, data=["bits"])
     sizes: list[tuple[Shape, int]] = [((rows + 3, width), rows + 3) for rows, width in LANDMARKS]
-    sizes += [((6, n), 5) for n in TAIL_LENGTHS] * core
-    yield from matrix(op, ANY, [_table(op, *size) for size in sizes], data=["bits"])
+    if core:
+        sizes += [((6, n), 5) for n in TAIL_LENGTHS]
+    yield from matrix(op, FIRST_ANY, [_table(op, *size) for size in sizes], data=["bits"])
     sizes = [size for n in boundaries(wide) for size in [((3, n), 4), ((n, 2), 300), ((9, 3), n)]]
     yield from matrix(
         op, ELEMENT_SIZES if core else ["f32"], [_table(op, *size) for size in sizes], data=["bits"]
@@ -153,7 +210,7 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
         ((4, 3), 0),
         ((0, 3), 0),
     ]
-    yield from matrix(op, ANY, [_table(op, *size) for size in sizes], layouts=layouts, data=["edges"])
+    yield from matrix(op, FIRST_ANY, [_table(op, *size) for size in sizes], layouts=layouts, data=["edges"])
     shapes = [_table(op, (6, n), 9) for _, n in (SHARED_ROWS, *RAGGED_ROWS)]
     yield from matrix(op, ELEMENT_SIZES, shapes, layouts=["padded"], data=["bits"])
     yield from matrix(op, ELEMENT_SIZES, [_table(op, (70, n), 64) for n in (1, 35)], data=["sorted"])
@@ -162,6 +219,8 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
     if wide:
         yield from matrix(op, ["u8"], [_table(op, (2**21 + 9, 1025), 64)], data=["bits"])
     yield from _rejected(op)
+    if op != HASHTABLE:
+        yield from _with_s64_indices(_long_index_rows(op))
     if op == EMBEDDING:
         yield invalid(op, "table-rank-1", input=("f32", (5,)), lookups=("s32", (2,)))
         yield invalid(op, "lookups-rank-2", input=("f32", (5, 3)), lookups=("s32", (2, 2)))
@@ -183,7 +242,7 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
         yield from matrix(op, ELEMENT_SIZES, shapes, [{"axis": -1}], data=["bits"])
         shapes = [[(rows, 3), (n,)] for rows, n in (SHARED_ROWS, *RAGGED_ROWS)]
         yield from matrix(op, ELEMENT_SIZES, shapes, [{"axis": -1}], ["padded"], ["bits"])
-        # Each element has an index of its own, so each turn of an unrolled loop must check one.
+        # Each element has an index of its own, so each iteration of an unrolled loop must check one.
         for dtype, why, place in product(ELEMENT_SIZES, NEAR_MISSES, range(0, 64, 9)):
             indices = ("s32", (64,), [BAD_INDICES[why] if i == place else 1 for i in range(64)])
             name = f"last-axis-{why}-{dtype}-at-{place}"
@@ -193,10 +252,13 @@ def _row_standard(op: str, wide: bool) -> Iterator[Case]:
             table = ("f32", tuple(5 if other == axis else 9 for other in range(3)))
             yield invalid(op, f"past-axis-{axis}", {"axis": axis}, input=table, indices=("s32", (1,), [5]))
         yield invalid(op, "axis", {"axis": 2}, input=("f32", (5, 3)), indices=("s32", (2,)))
+        yield from _from_end(op)
 
 
 def _row_bench(op: str) -> Iterator[Case]:
-    tables = [(1048576, 64), LARGE] + [(262147, 251)] * (op == EMBEDDING)
+    tables = [(1048576, 64), LARGE]
+    if op == EMBEDDING:
+        tables.append((262147, 251))
     yield from named("large", matrix(op, ["f32"], [_table(op, table, table[0]) for table in tables]))
     yield from named("layer", matrix(op, ["f32"], [_table(op, (30522, 384), 128)]))
 
@@ -220,13 +282,16 @@ def _hot_standard(wide: bool) -> Iterator[Case]:
         yield from _hot([dtype], list(RAGGED_ROWS), [3], [0], ("padded",))
         yield from _hot([dtype], [(40,)], [n for _, n in RAGGED_ROWS], [-1], ("padded",))
         yield from _hot([dtype], [(40,)], [131], [-1], UNEVEN)
-    yield from _hot(list(ANY), [(3, 35)], [5], [0, 1, -1], every_layout(wide))
+    yield from _hot(list(FIRST_ANY), [(3, 35)], [5], [0, 1, -1], every_layout(wide))
     yield from _hot(["f32"], [(), (0,), (2, 1, 3, 2, 2)], [0, 1, 4], [0, -1], UNEVEN)
     yield from _hot(["u8"], [(13,)], boundaries(wide), [-1])
     for rows, depth in LANDMARKS:
-        yield from _hot(list(ANY), [(rows + 11,)], [depth], [-1])
+        yield from _hot(list(FIRST_ANY), [(rows + 11,)], [depth], [-1])
     shapes: list[list[Shape]] = [[(n,), (), ()] for n in range(15, 19)]
     yield from matrix("one_hot", ["f32", "f16"], shapes, [{"depth": 19}], data=["specials", "tiny", "edges"])
+    yield from _with_s64_indices(_hot(list(ELEMENT_SIZES), [(3, 70)], [19], [0, -1], ("dense", *UNEVEN)))
+    yield from _with_s64_indices(_hot(["f32"], [(n,) for n in TAIL_LENGTHS], [3], [0]))
+    yield from _from_end("one_hot")
     scalars = {"on_value": ("f32", ()), "off_value": ("f32", ())}
     yield invalid("one_hot", "negative-depth", {"depth": -1}, indices=("s32", (2,)), **scalars)
     yield invalid("one_hot", "axis", {"depth": 3, "axis": 2}, indices=("s32", (2,)), **scalars)
@@ -246,7 +311,10 @@ def _hot_bench() -> Iterator[Case]:
 
 
 for _op in (EMBEDDING, "gather", HASHTABLE):
-    CATALOGUE[_op] = Suite(partial(_row_smoke, _op), partial(_row_standard, _op), partial(_row_bench, _op))
+    _data = _keys if _op == HASHTABLE else _indices
+    CATALOGUE[_op] = Suite(
+        partial(_row_smoke, _op), partial(_row_standard, _op), partial(_row_bench, _op), _data
+    )
 CATALOGUE["one_hot"] = Suite(
-    partial(_hot, ["f32"], [(3, 21)], [19], [0, -1], UNEVEN), _hot_standard, _hot_bench
+    partial(_hot, ["f32"], [(3, 21)], [19], [0, -1], UNEVEN), _hot_standard, _hot_bench, _classes
 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from opconform.reference.dtypes import FLOAT, Array
 
-from ..data import Sampler, makes_data
+from ..sampler import Sampler
 from .reduced_data import planted
 from .sizes import binades, cancelling
 
@@ -20,7 +20,7 @@ def _weights(sampler: Sampler, name: str) -> Array:
         # Centred and small, so that results lie on both sides of every activation's corners.
         reach = 3 / math.sqrt(max(tensor.width, 1))
         return sampler.fill(name, partial(draws.uniform, low=-reach, high=reach))
-    if pattern == "tiny":  # so that the products are not tiny
+    if tensor.dtype in FLOAT and pattern == "tiny":  # so that the products are not tiny
         return sampler.generic(name, "random") * 4096
     if pattern == "sparse":  # a sum of few terms shows each one's last bits
         return sampler.fill(name, lambda n: draws.uniform(n, -3, 3) * draws.chance(n, 2 / tensor.width))
@@ -36,7 +36,7 @@ def _operand(sampler: Sampler, name: str) -> Array:
         return cancelling(sampler, name, -1) if name == "input" else sampler.fill(name, np.ones)
     if name.endswith("weights"):
         return _weights(sampler, name)
-    if (name, pattern) == ("input", "binades"):
+    if (name, pattern) == ("input", "binades") and sampler.problem[name].dtype in FLOAT:
         return binades(sampler)
     values = sampler.generic(name)
     if (name, pattern) == ("input", "peaks"):
@@ -54,13 +54,12 @@ def _add_specials(rows: Array, weights: Array) -> None:
         rows[0, -1], rows[1, 1], rows[-1, 0], rows[-2, -1], weights[3, 0] = np.nan, np.nan, np.inf, np.inf, 0
 
 
-@makes_data(FC, HYBRID, RNN, CONV)
-def _operands(sampler: Sampler) -> dict[str, Array]:
+def product_data(sampler: Sampler) -> dict[str, Array]:
     problem = sampler.problem
     made = {name: _operand(sampler, name) for name in problem.inputs}
-    if sampler.pattern == "specials":
+    if sampler.pattern == "specials" and "bias" in made:
         made["bias"][[1, -2]] = np.nan
-    if sampler.pattern == "specials" and problem.op != HYBRID:
+    if sampler.pattern == "specials" and problem["weights"].dtype in FLOAT:
         _add_specials(*(made[name].reshape(-1, problem[name].width) for name in ("input", "weights")))
     if problem.op == HYBRID and sampler.pattern == "few":
         made["input"][::2] = 0

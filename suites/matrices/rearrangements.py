@@ -5,12 +5,13 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from opconform.reference.dtypes import ANY
+from opconform.reference.operators import operators_with
 
 from ..case import Case
-from ..catalogue import CATALOGUE, Suite
+from ..later_dtypes import FIRST_ANY
 from ..matrix import Shape, invalid, matrix
-from .sizes import ELEMENT_SIZES, INDEX_LIMITS, LANDMARKS, UNEVEN, every_layout, named, tails
+from ..suite import CATALOGUE, Suite, since
+from .sizes import ELEMENT_SIZES, INDEX_LIMITS, LANDMARKS, UNEVEN, every_layout, moved_data, named, tails
 
 NO_MARGINS = [[0, 0], [0, 0]]
 
@@ -40,8 +41,26 @@ def _blocks(
     return matrix(op, dtypes, [shape], [attrs], layouts, [data])
 
 
+def _in_crd_order(
+    dtypes: Iterable[str], grid: Shape, size: int, layouts: Iterable[str] = ("dense",)
+) -> Iterator[Case]:
+    *pixels, channels = grid
+    shape, attrs = (*pixels, channels * size * size), {"block_size": size, "order": "crd"}
+    return since(2, matrix("depth_to_space", dtypes, [shape], [attrs], layouts, ["bits"]))
+
+
+def _crd_standard(wide: bool) -> Iterator[Case]:
+    for size, channels in product((2, 3, 4), tails("f32") if wide else (1, 2, 3, 4, 8, 16, 19, 64)):
+        yield from _in_crd_order(ELEMENT_SIZES, (1 + channels % 2, 3, 5, channels), size)
+    yield from _in_crd_order(FIRST_ANY, (2, 3, 2, 35), 2, every_layout(wide))
+    for grid, size in [((2, 3, 2, 5), 1), ((1, 2, 3, 5), 8), ((1, 0, 2, 3), 2), ((1, 48, 64, 3), 3)]:
+        yield from _in_crd_order(["f32"], grid, size)
+
+
 def _smoke(op: str) -> Iterator[Case]:
-    return _blocks(op, ["f32"], (2, 3, 4, 19), (2, 3), [[1, 0], [2, 4]], UNEVEN)
+    yield from _blocks(op, ["f32"], (2, 3, 4, 19), (2, 3), [[1, 0], [2, 4]], UNEVEN)
+    if op == "depth_to_space":
+        yield from _in_crd_order(["f32"], (2, 3, 4, 19), 2, ["padded"])
 
 
 def _standard(op: str, wide: bool) -> Iterator[Case]:
@@ -55,8 +74,8 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     for rows, width in LANDMARKS:
         side = 2 - width % 2
         channels = width // side**2 if op == "space_to_depth" else width
-        yield from _blocks(op, ANY, (1, 1, rows, channels), (side, side))
-    yield from _blocks(op, ANY, (2, 3, 2, 67), (3, 2), [[1, 2], [0, 1]], layouts, "edges")
+        yield from _blocks(op, FIRST_ANY, (1, 1, rows, channels), (side, side))
+    yield from _blocks(op, FIRST_ANY, (2, 3, 2, 67), (3, 2), [[1, 2], [0, 1]], layouts, "edges")
     margins = [NO_MARGINS, [[1, 1], [2, 0]], [[0, 3], [1, 2]], [[2, 0], [0, 4]], [[2, 2], [1, 3]]]
     for block, margin in product([(1, 1), (2, 1), (1, 3), (2, 2), (3, 4), (5, 2)], margins):
         yield from _blocks(op, ["qasymm8_signed"], (3, 4, 5, 1), block, margin, ["dense"])
@@ -74,6 +93,8 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     ]
     for grid in grids + [grid for n in INDEX_LIMITS[1::2] for grid in [(1, 1, n, 1), (1, 1, 1, n)]]:
         yield from _blocks(op, ["f16"], grid, (2, 2))
+    if op == "depth_to_space":
+        yield from _crd_standard(wide)
     margin_name = {"space_to_batch": "paddings", "batch_to_space": "crops"}.get(op)
 
     def attrs(size: int, margin: int = 0) -> dict[str, Any]:
@@ -93,7 +114,9 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
 def _bench(op: str) -> Iterator[Case]:
     yield from named("large", _blocks(op, ["f32"], (80, 56, 56, 64), (2, 2), data="random"))
     yield from named("layer", _blocks(op, ["f32"], (1, 28, 28, 64), (2, 2), data="random"))
+    if op == "depth_to_space":
+        yield from named("large", _in_crd_order(["f32"], (80, 56, 56, 64), 2))
 
 
-for _op in ("space_to_depth", "depth_to_space", "space_to_batch", "batch_to_space"):
-    CATALOGUE[_op] = Suite(partial(_smoke, _op), partial(_standard, _op), partial(_bench, _op))
+for _op in operators_with(family="rearrangements"):
+    CATALOGUE[_op] = Suite(partial(_smoke, _op), partial(_standard, _op), partial(_bench, _op), moved_data)

@@ -4,22 +4,21 @@ import math
 
 import numpy as np
 
-from opconform.reference.dtypes import FLOAT, QUANTIZED, Array, limits
+from opconform.reference import Problem, Tensor
+from opconform.reference.dtypes import FLOAT, QUANTIZED, STORAGE, Array, float_info, is_float, limits
 
-from ..data import Sampler, makes_data
+from ..sampler import Sampler
 from .sizes import binades, cancelling
 
-REDUCTIONS = tuple(f"reduce_{name}" for name in ("mean", "sum", "prod", "min", "max"))
 
-
-def _axes(sampler: Sampler) -> list[int]:
-    attrs, rank = sampler.problem.attrs, sampler.problem["input"].rank
+def reduced_axes(problem: Problem) -> list[int]:
+    attrs, rank = problem.attrs, problem["input"].rank
     return sorted({axis % rank for axis in attrs.get("axes", [attrs.get("axis", -1)])})
 
 
 def planted(sampler: Sampler, values: Array, marks: list[float | None]) -> Array:
     """One of `marks` in each reduced run: last, first, next to last, in the middle, and at random."""
-    axes = _axes(sampler)
+    axes = reduced_axes(sampler.problem)
     moved = np.moveaxis(values, axes, range(-len(axes), 0))
     length = math.prod(values.shape[axis] for axis in axes)
     if not values.size:
@@ -27,9 +26,10 @@ def planted(sampler: Sampler, values: Array, marks: list[float | None]) -> Array
     runs = moved.reshape(-1, length).copy()
     places = sampler.draws.integers(len(runs), 0, length - 1)
     fixed = [length - 1, 0, max(length - 2, 0), length // 2][: len(runs)]
-    places[: len(fixed)] = (
-        np.roll(fixed, places[0]) if len(runs) > 1 else places[:1] if places[0] % 2 else fixed
-    )
+    if len(runs) > 1:
+        places[: len(fixed)] = np.roll(fixed, places[0])
+    elif places[0] % 2 == 0:  # a lone run has its mark last, or else at random
+        places[0] = length - 1
     for i, mark in enumerate(marks):
         if mark is not None:
             runs[np.arange(len(runs))[i :: len(marks)], places[i :: len(marks)]] = mark
@@ -37,17 +37,17 @@ def planted(sampler: Sampler, values: Array, marks: list[float | None]) -> Array
 
 
 def with_specials(sampler: Sampler, values: Array) -> Array:
-    if values.dtype.kind != "f":
+    if not is_float(values):
         return values
     once = planted(sampler, values, [np.nan, np.nan, np.inf, None, -np.inf, np.inf, -np.nan])
     twice = planted(sampler, once, [None, None, None, None, None, -np.inf, np.nan])
-    runs = np.moveaxis(twice, axes := _axes(sampler), range(-len(axes), 0))
-    if (
-        runs.ndim > len(axes) and len(runs) > 16
-    ):  # whole runs of each infinity, which no finite start survives
+    axes = reduced_axes(sampler.problem)
+    runs = np.moveaxis(twice, axes, range(-len(axes), 0))
+    if runs.ndim > len(axes) and len(runs) > 16:
+        # Whole runs of each infinity, which no finite start survives.
         runs[[3, 4]], runs[[10, 11]] = np.inf, -np.inf
         if sampler.problem.op.startswith("arg"):
-            runs[4, ..., -1], runs[11, ..., -1] = np.finfo(runs.dtype).max, np.finfo(runs.dtype).min
+            runs[4, ..., -1], runs[11, ..., -1] = float_info(runs.dtype).max, float_info(runs.dtype).min
     return twice
 
 
@@ -56,9 +56,10 @@ def _factors(sampler: Sampler, length: int) -> Array:
     if sampler.problem["input"].dtype == "s32":
         return sampler.generic("input") | 1  # even factors soon wrap a product to zero
     if sampler.pattern == "cancelling":  # the product fits f16, but a partial product does not
-        huge = cancelling(sampler, "input", axis := _axes(sampler)[0])
+        huge = cancelling(sampler, "input", axis := reduced_axes(sampler.problem)[0])
         place = np.indices(huge.shape, sparse=True)[axis] % (length // 2)
-        return np.where(place % (length // 8) == 0, np.where(huge > 0, huge, -1 / huge), np.sign(huge))
+        factors = np.where(place % (length // 8) == 0, np.where(huge > 0, huge, -1 / huge), np.sign(huge))
+        return factors.astype(huge.dtype)
     if sampler.pattern == "exact":
         sizes, rare = np.array([2.0, 0.5]), min(1.0, 6 / length)
         return sampler.fill(
@@ -84,28 +85,33 @@ def _codes(sampler: Sampler, length: int) -> Array:
         return np.asarray(
             np.clip(tensor.quantization[1] + steps * signs, low, high).astype(sampler.generic("input").dtype)
         )
-    shape = [1 if axis in _axes(sampler) else extent for axis, extent in enumerate(tensor.shape)]
+    shape = [
+        1 if axis in reduced_axes(sampler.problem) else extent for axis, extent in enumerate(tensor.shape)
+    ]
     noise = sampler.fill("input", lambda n: draws.integers(n, 0, 100))
     return np.asarray(
         noise + draws.integers(math.prod(shape), low, high - 100).astype(noise.dtype).reshape(shape)
     )
 
 
-@makes_data(*REDUCTIONS, "arg_min", "arg_max", "top_k", "quantize_symmetric")
-def _reduced(sampler: Sampler) -> dict[str, Array]:
+def _longest_visible_sum(tensor: Tensor) -> float:
+    """Past this many terms, a 16-bit sum shows a missing one only if their signs keep it small."""
+    return 2 ** (float_info(STORAGE[tensor.dtype]).nmant - 1) if tensor.itemsize == 2 else math.inf
+
+
+def reduced_data(sampler: Sampler) -> dict[str, Array]:
     op, tensor, pattern, draws = sampler.problem.op, sampler.problem["input"], sampler.pattern, sampler.draws
-    length = max(1, math.prod(tensor.shape[axis] for axis in _axes(sampler)))
+    length = max(1, math.prod(tensor.shape[axis] for axis in reduced_axes(sampler.problem)))
     adds = op in ("reduce_mean", "reduce_sum")
     if op == "reduce_prod" and pattern in ("random", "exact", "specials", "cancelling"):
         values = _factors(sampler, length)
     elif pattern == "cancelling":
-        values = cancelling(sampler, "input", _axes(sampler)[0])
-    elif pattern == "binades":
+        values = cancelling(sampler, "input", reduced_axes(sampler.problem)[0])
+    elif pattern == "binades" and tensor.dtype in FLOAT:
         values = binades(sampler)
     elif adds and tensor.dtype in QUANTIZED and pattern in ("random", "exact"):
         values = _codes(sampler, length)
-    elif adds and tensor.dtype == "f16" and pattern == "exact" and length > 512:
-        # The sum must stay small for f16 to show one missing term.
+    elif adds and tensor.dtype in FLOAT and pattern == "exact" and length > _longest_visible_sum(tensor):
         values = sampler.fill(
             "input", lambda n: draws.integers(n, 1, 4) * (-1) ** draws.integers(n, 0, 1) / 4
         )
@@ -118,25 +124,8 @@ def _reduced(sampler: Sampler) -> dict[str, Array]:
         values = sampler.generic("input")
     if op == "quantize_symmetric" and pattern == "few":
         values[::2] = 0
+    if op == "quantize_symmetric" and pattern == "tiny" and tensor.dtype == "bf16":
+        values *= 1024  # or the scale would be subnormal in f32, and the row unspecified
     if op == "reduce_prod" and pattern == "specials":  # a zero does not settle a product that has NaN or inf
         values = planted(sampler, values, [None, 0, None])
     return {"input": with_specials(sampler, values) if pattern == "specials" else values}
-
-
-@makes_data("instance_norm")
-def _images(sampler: Sampler) -> dict[str, Array]:
-    draws, (batch, _, _, channels) = sampler.draws, sampler.problem["input"].shape
-    made = {name: sampler.generic(name, "random") for name in ("gamma", "beta")}
-    if sampler.pattern == "offset":
-        spread = 0.1 if sampler.problem["input"].dtype == "f32" else 1  # f16 is 0.5 apart there
-        return made | {
-            "input": sampler.fill("input", lambda n: draws.uniform(n, 1000 - spread, 1000 + spread))
-        }
-    values = sampler.generic("input")
-    if sampler.pattern == "random":
-        values *= draws.uniform(batch * channels, 0.01, 4).astype(values.dtype).reshape(batch, 1, 1, channels)
-    if sampler.pattern == "peaks":  # the variance shows whether the last pixel counts once
-        values[:, -1:, -1:] = 1000
-    if sampler.pattern == "specials":
-        values[0, -1, -1, ::3], values[-1, 0, 0, 1::5] = np.nan, np.inf
-    return made | {"input": values}

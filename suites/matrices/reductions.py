@@ -6,12 +6,13 @@ from itertools import combinations, product
 from typing import Any
 
 from opconform.reference.dtypes import FLOAT, QUANTIZED
-from opconform.reference.operators import find
+from opconform.reference.operators import find, operators_with
 
 from ..case import Case
-from ..catalogue import CATALOGUE, Suite
+from ..later_dtypes import FIRST_FLOAT, own_dtypes
 from ..matrix import Shape, invalid, matrix
-from .reduced_data import REDUCTIONS
+from ..suite import CATALOGUE, Suite
+from .reduced_data import reduced_data
 from .sizes import (
     COLUMN_LENGTHS,
     LANDMARKS,
@@ -31,8 +32,12 @@ from .sizes import (
 MEAN = "reduce_mean"
 
 
+def _takes_axes(op: str) -> bool:
+    return "axes" in find(op).attrs
+
+
 def _over(op: str, *axes: int) -> dict[str, Any]:
-    return {"axes": list(axes)} if op in REDUCTIONS else {"axis": axes[0]}
+    return {"axes": list(axes)} if _takes_axes(op) else {"axis": axes[0]}
 
 
 def _telling(op: str) -> str:
@@ -54,7 +59,7 @@ def _smoke(op: str) -> Iterator[Case]:
 
 
 def _standard(op: str, wide: bool) -> Iterator[Case]:
-    dtypes, telling, layouts = find(op).inputs["input"], [_telling(op)], every_layout(wide)
+    dtypes, telling, layouts = own_dtypes(op), [_telling(op)], every_layout(wide)
     thorough = wide or op == MEAN
 
     def both_ways(types: Iterable[Any], lengths: Iterable[int], others: int, **rest: Any) -> Iterator[Case]:
@@ -79,7 +84,7 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     yield from matrix(op, dtypes, [(3, 5, 19)], [_over(op, 1), _over(op, 2)], ["padded"])
     yield from matrix(op, dtypes, [(3, 5, 7, 19)], [_over(op, 1)], ["padded"])  # no two axes can be joined
     yield from matrix(op, dtypes, [SHARED_ROWS], [_over(op, 0)], UNEVEN)
-    # Columns that end in each turn of an unrolled loop: in one pass, and in the pass after chunks of 16.
+    # Columns that end in each iteration of an unrolled loop: in one pass, and in the pass after chunks of 16.
     ends = [(n, 19) for n in COLUMN_LENGTHS] + [(16 * n, w) for n in COLUMN_LENGTHS[:4] for w in (16, 19)]
     yield from matrix(op, dtypes, ends, [_over(op, 0)], ["aligned"], telling)
     # Columns that are shared out, in one pass and in two.
@@ -97,11 +102,11 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
         dtypes, [37], 35, layouts=layouts if thorough else ["dense", "aligned"], data=patterns
     )
     yield from both_ways(
-        dtypes if thorough else FLOAT, [3], 35, layouts=layouts if wide else ["dense"], data=patterns
+        dtypes if thorough else FIRST_FLOAT, [3], 35, layouts=layouts if wide else ["dense"], data=patterns
     )
     if op in (MEAN, "reduce_sum", "reduce_prod"):
         yield from both_ways(["f16"], [256, 1024, 8192], 19, data=["cancelling"])
-        yield from both_ways(FLOAT, [1], 35, data=["tiny"])
+        yield from both_ways(FIRST_FLOAT, [1], 35, data=["tiny"])
     if op == "reduce_prod":
         yield from both_ways(dtypes, [700, 17000], 8, data=["specials"])
     else:
@@ -118,7 +123,7 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
         yield from matrix(op, dtypes, [(0, 19), (19, 0), (0,)], [_over(op, 0), _over(op, -1)], layouts)
     else:
         yield invalid(op, "nothing-to-reduce", _over(op, 1), input=("f32", (2, 0)))
-    if op in REDUCTIONS:
+    if _takes_axes(op):
         yield from _several_axes(op, dtypes, thorough, layouts)
     if op in (MEAN, "reduce_sum", "reduce_prod"):
         yield from _passes(op, (dtype for dtype in dtypes if dtype not in ("f32", "s32")))
@@ -185,7 +190,8 @@ def _sums(op: str, wide: bool) -> Iterator[Case]:
     count = 8_500_000
     overflowing = [("qasymm8=1,0", f"qasymm8={2 if op == MEAN else 2 * count},0")]
     overflowing += [("qasymm8_signed=1,-128", f"qasymm8_signed={2 if op == MEAN else 2 * count},-100")]
-    yield from matrix(op, overflowing, [(count,), *[(count, 2)] * wide], [{"axes": [0]}], data=["high"])
+    shapes = [(count,), (count, 2)] if wide else [(count,)]
+    yield from matrix(op, overflowing, shapes, [{"axes": [0]}], data=["high"])
 
 
 def _bench(op: str) -> Iterator[Case]:
@@ -201,5 +207,40 @@ def _bench(op: str) -> Iterator[Case]:
         yield from named("layer", matrix(op, ["f32"], [(128, 1000)], [_over(op, 1)]))
 
 
-for _op in (*REDUCTIONS, "arg_min", "arg_max"):
-    CATALOGUE[_op] = Suite(partial(_smoke, _op), partial(_standard, _op), partial(_bench, _op))
+def _k(*counts: int) -> list[dict[str, int]]:
+    return [{"k": k} for k in counts]
+
+
+def _top_smoke() -> Iterator[Case]:
+    yield from matrix("top_k", ["f32"], [(3, 37), (2, 300)], _k(5), ["padded"], ["few", "specials"])
+
+
+def _top_standard(wide: bool) -> Iterator[Case]:
+    dtypes, layouts = own_dtypes("top_k"), every_layout(wide)
+    for n in tails("f32", wide):
+        yield from matrix("top_k", dtypes, [(5, n)], _k(n, (n + 2) // 3))
+    yield from matrix(
+        "top_k", dtypes if wide else ["f32"], [(4, n) for n in boundaries(wide)], _k(6), data=["peaks"]
+    )
+    patterns = ["few", "specials", "edges", "bits", "negative", "tiny", "low", "high", "close", "sorted"]
+    yield from matrix("top_k", dtypes, [(9, 70)], _k(1, 70), layouts if wide else ["dense"], patterns)
+    yield from matrix("top_k", dtypes, [(3, LONG_ROW)], _k(70), data=[*patterns, "subnormal"])
+    for shape in LANDMARKS:
+        yield from matrix("top_k", dtypes, [shape], _k(shape[1]))
+    yield from matrix("top_k", dtypes, [(2, 700)], _k(257, 700), UNEVEN, ["few", "random"])
+    yield from matrix("top_k", ["f32"], [(5,), (0, 5), (2, 1, 3, 2, 2, 5), (300, 5)], _k(0, 1, 5), layouts)
+    yield from matrix("top_k", ["f32"], [(3, 0)], _k(0))
+    yield from matrix("top_k", ["f32"], [(32769, 3)], _k(2))
+    yield invalid("top_k", "k-too-large", {"k": 4}, input=("f32", (5, 3)))
+    yield invalid("top_k", "k-negative", {"k": -1}, input=("f32", (5, 3)))
+    yield invalid("top_k", "scalar", {"k": 1}, input=("f32", ()))
+
+
+def _top_bench() -> Iterator[Case]:
+    yield from named("large", matrix("top_k", ["f32"], [(8192, 4096)], _k(5)))
+    yield from named("layer", matrix("top_k", ["f32"], [(1, 32000)], _k(50)))
+
+
+CATALOGUE["top_k"] = Suite(_top_smoke, _top_standard, _top_bench, reduced_data)
+for _op in set(operators_with(family="reductions")) - {"top_k"}:
+    CATALOGUE[_op] = Suite(partial(_smoke, _op), partial(_standard, _op), partial(_bench, _op), reduced_data)

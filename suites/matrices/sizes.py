@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from msgspec import structs
 
-from opconform.reference.dtypes import STORAGE, Array
+from opconform.reference.dtypes import STORAGE, Array, float_info
 
 from ..case import Case
-from ..data import Sampler, makes_data
+from ..sampler import Sampler
 
 WIDEST_VECTOR = 64  # bytes
 ELEMENT_SIZES = ("u8", "f16", "f32")  # one dtype of each size, for operators that only move data
@@ -23,11 +23,12 @@ LANDMARKS = ((2, 768), (2, 1100), (300, 1))  # rows and columns
 INDEX_LIMITS = (32767, 32769, 65535, 65537)  # past what 15 and 16 bits can count
 # Rows so long that three workers share each, and can share neither its vectors nor its tail evenly.
 SHARED_ROWS = (2, 16412)
-# Unaligned rows take a scalar loop, which may be unrolled too: one that ends in each of eight turns of eight.
+# Unaligned rows take a scalar loop. If that is unrolled, these end in each of eight iterations of eight.
 RAGGED_ROWS = tuple((2, n) for n in (3, 13, 23, 25, 35, 45, 55, 57))
 # Rows of one element, which a kernel may walk as one long row.
 RAGGED_COLUMNS = tuple((n, 1) for _, n in (*RAGGED_ROWS, SHARED_ROWS))
-COLUMN_LENGTHS = range(9, 17)  # each remainder after a turn of eight rows
+COLUMN_LENGTHS = range(9, 17)  # each remainder after a block of eight rows
+PATH_CHANNELS = (1, 3, 4, 8, 12, 16, 35, 64)  # of images; kernels have paths for such counts
 LONG_ROW = 2100  # kernels often have another method for long rows, which must meet every pattern too
 LARGE = (16384, 4096)  # for benchmarks: far larger than any cache
 HUGE = 2**31 + 77  # elements: past what 31 bits can count
@@ -37,6 +38,11 @@ STREAMED = 2_100_001  # f32 elements: enough for kernels to write past the cache
 def tails(dtype: str, wide: bool = False) -> range:
     """Every length up to two of the widest vectors, and one more."""
     return range(1, (8 if wide else 2) * WIDEST_VECTOR // STORAGE[dtype.partition("=")[0]].itemsize + 2)
+
+
+def channel_sweep(dtype: str, wide: bool) -> list[int]:
+    """For an operator whose vectors run along the channels of a pixel."""
+    return [*(tails(dtype) if wide else range(1, TAIL_LENGTHS.stop)), 768, 1100]
 
 
 def boundaries(wide: bool) -> list[int]:
@@ -53,17 +59,20 @@ def tail_layouts(length: int, wide: bool) -> tuple[str, ...]:
 
 
 def cancelling(sampler: Sampler, name: str, axis: int) -> Array:
-    """Large values, of which the later half is negative: their sum fits f16, but a partial sum does not."""
-    sizes = sampler.fill(name, lambda n: sampler.draws.integers(n, 28, 31) * 1024)
-    later = np.indices(sizes.shape, sparse=True)[axis] >= sizes.shape[axis] // 2
-    return np.where(later, -sizes, sizes)
+    """Large values, of which the later half is negative: their sum fits f16, but a partial sum does not.
+    Those of bf16 are past f16's range themselves, so that a kernel cannot compute them in f16."""
+    unit = 4096 if sampler.problem[name].dtype == "bf16" else 1024
+    magnitudes = sampler.fill(name, lambda n: sampler.draws.integers(n, 28, 31) * unit)
+    later = np.indices(magnitudes.shape, sparse=True)[axis] >= magnitudes.shape[axis] // 2
+    return np.where(later, -magnitudes, magnitudes)
 
 
 def binades(sampler: Sampler) -> Array:
-    """Rows of every size, from nearly the least normal number to nearly the greatest."""
+    """Rows of every magnitude, from nearly the least normal number to nearly the greatest."""
     values = sampler.generic("input")
-    reach = np.finfo(values.dtype).maxexp * 7 // 8 - 2
-    return np.asarray(np.ldexp(values, np.linspace(-reach, reach, len(values), dtype="i4")[:, None]))
+    reach = float_info(values.dtype).maxexp * 7 // 8 - 2
+    exponents = np.linspace(-reach, reach, len(values), dtype="i4")[:, None]
+    return np.asarray(np.ldexp(values, exponents), values.dtype)
 
 
 def named(name: str, cases: Iterable[Case]) -> Iterator[Case]:
@@ -78,8 +87,5 @@ def movable(sampler: Sampler, name: str = "input") -> Array:
     return np.asarray(sampler.generic(name, "random") != 0).view("u1")  # other patterns are nearly all true
 
 
-@makes_data(
-    "strided_slice", "pad", "split", "space_to_depth", "depth_to_space", "space_to_batch", "batch_to_space"
-)
-def _moved(sampler: Sampler) -> dict[str, Array]:
+def moved_data(sampler: Sampler) -> dict[str, Array]:
     return {"input": movable(sampler)}

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from opconform.reference.dtypes import ANY
-
 from ..case import Case
-from ..catalogue import CATALOGUE, Suite
+from ..later_dtypes import FIRST_ANY
 from ..matrix import Shape, invalid, matrix
+from ..suite import CATALOGUE, Suite, since
 from .sizes import (
     ELEMENT_SIZES,
     HUGE,
@@ -24,6 +23,7 @@ from .sizes import (
     UNEVEN,
     boundaries,
     every_layout,
+    moved_data,
     named,
     tails,
 )
@@ -38,7 +38,8 @@ def subscript(index: Any) -> dict[str, Any]:
     attrs: dict[str, Any] = {"begin": [], "end": [], "strides": []}
     for i, entry in enumerate(index if isinstance(index, tuple) else (index,)):
         if isinstance(entry, slice):
-            masks = ["begin_mask"] * (entry.start is None) + ["end_mask"] * (entry.stop is None)
+            ends = {"begin_mask": entry.start, "end_mask": entry.stop}
+            masks = [mask for mask, end in ends.items() if end is None]
             bounds = (*(1 if n is None else n for n in (entry.start, entry.stop)), entry.step or 1)
         elif isinstance(entry, int):
             masks, bounds = ["shrink_axis_mask"], (entry, 0, 1)
@@ -74,10 +75,12 @@ def _slice_standard(wide: bool) -> Iterator[Case]:
             yield from _slices([dtype], (2, n), [at[:, ::-1]])
             yield from _slices([dtype], (2, 2 * n - 1), [at[0:2, 0 : 2 * n : 2]])
     for rows, n in [*LANDMARKS, *((2, n) for n in TAIL_LENGTHS)]:
-        yield from _slices(ANY, (rows + 1, n + 3), [at[1 : rows + 1, 2 : n + 2]])
+        yield from _slices(FIRST_ANY, (rows + 1, n + 3), [at[1 : rows + 1, 2 : n + 2]])
     for shape in (SHARED_ROWS, *RAGGED_ROWS):
         yield from _slices(ELEMENT_SIZES, shape, [at[:]], ("padded",))
-    ends = (None, 0, 2, 4, 5, -1, -4, -5, MAX, MIN) + (1, 3, -2, -6) * wide
+    ends = [None, 0, 2, 4, 5, -1, -4, -5, MAX, MIN]
+    if wide:
+        ends += [1, 3, -2, -6]
     steps = (1, -1, 2, -3, 10**9, MIN) if wide else (1, -1, -3)
     yield from _slices(["s32"], (4,), [slice(*bounds) for bounds in product(ends, ends, steps)])
     giant = [at[1:4:step] for step in (10**9, MAX, 2**16, 2**30)] + [at[3:0:step] for step in (-(10**9), MIN)]
@@ -102,7 +105,9 @@ def _slice_standard(wide: bool) -> Iterator[Case]:
     ]
     mixed += [at[2:2], at[:, 3:1], at[:, :, 36:], at[:, -1, 30:2:-4]]
     yield from _slices(ELEMENT_SIZES, (3, 4, 37), mixed, layouts)
-    yield from _slices(ANY, (9, 70), [at[1:8, 0:67], at[::2, ::-1], at[8:0:-3, 1:70:2]], layouts, "edges")
+    yield from _slices(
+        FIRST_ANY, (9, 70), [at[1:8, 0:67], at[::2, ::-1], at[8:0:-3, 1:70:2]], layouts, "edges"
+    )
     yield from _slices(["f32"], (), [at[()], at[None], at[...], at[None, ..., None]], ("dense", "offset"))
     yield from _slices(["f32"], (0, 3), [at[:], at[::-1, 1], at[0:1, 1:2]])
     deep = [at[::-1, 1:, ::2, ::-1, :2, 1::2], at[1, ..., 0, :], at[0:2, 0:2, 1:3, 0:2, 1:3, 1:4]]
@@ -166,11 +171,11 @@ def _pad_standard(wide: bool) -> Iterator[Case]:
             yield from matrix("pad", [dtype], [(2, n + 1)], _pads([[[0, 1], [n, n // 2]]]), data=["bits"])
     for rows, n in LANDMARKS:
         yield from matrix(
-            "pad", ANY, [(rows, n - n // 9)], _pads([[[1, 0], [0, n // 9]]], MODES[:1]), data=["bits"]
+            "pad", FIRST_ANY, [(rows, n - n // 9)], _pads([[[1, 0], [0, n // 9]]], MODES[:1]), data=["bits"]
         )
     values = [{"paddings": [[1, 0], [2, 19]]} | value for value in [{}, *({"value": v} for v in PAD_VALUES)]]
-    yield from matrix("pad", [*ANY, "qasymm8=0.25,3"], [(2, 21)], values, data=["edges"])
-    yield from matrix("pad", ANY, [(4, 3, 70)], _pads([[[3, 1], [0, 2], [16, 69]]]), layouts, ["edges"])
+    yield from matrix("pad", [*FIRST_ANY, "qasymm8=0.25,3"], [(2, 21)], values, data=["edges"])
+    yield from matrix("pad", FIRST_ANY, [(4, 3, 70)], _pads([[[3, 1], [0, 2], [16, 69]]]), layouts, ["edges"])
     yield from matrix(
         "pad", ["f32"], [(3, 4)], _pads([[[3, 3], [4, 4]]], MODES[::2]) + _pads([[[0, 0], [0, 0]]]), layouts
     )
@@ -188,6 +193,8 @@ def _pad_standard(wide: bool) -> Iterator[Case]:
     for n in boundaries(wide)[:: 1 if wide else 3]:
         yield from matrix("pad", ["u8"], [(2, n + 1)], _pads([[[1, 0], [n, 2]]]), data=["bits"])
     yield from matrix("pad", ["f32"], [(1, 56, 56, 24)], _pads([[[0, 0], [1, 1], [1, 1], [0, 0]]]))
+    past_f64 = [{"paddings": [[1, 0], [2, 19]], "value": v} for v in (2**53 + 1, 2**63 - 1, -(2**63), -1e19)]
+    yield from since(2, matrix("pad", ["s64"], [(2, 21)], past_f64, data=["edges"]))
     broken: dict[str, dict[str, Any]] = {
         "negative": {"paddings": [[0, 0], [-1, 1]]},
         "pair-count": {"paddings": [[1, 1]]},
@@ -217,9 +224,9 @@ def _split_standard(wide: bool) -> Iterator[Case]:
                 "split", [dtype], [(3, 3 * n + 64)], [{"sizes": [n, -1, n], "axis": 1}], data=["bits"]
             )
     for rows, n in LANDMARKS:
-        yield from matrix("split", ANY, [(rows, 2 * n)], [{"sizes": [n, n], "axis": 1}], data=["bits"])
+        yield from matrix("split", FIRST_ANY, [(rows, 2 * n)], [{"sizes": [n, n], "axis": 1}], data=["bits"])
     cuts = [{"sizes": [1, -1, 2], "axis": axis} for axis in (0, 1, -1)]
-    yield from matrix("split", ANY, [(4, 5, 37)], cuts, every_layout(wide), ["edges"])
+    yield from matrix("split", FIRST_ANY, [(4, 5, 37)], cuts, every_layout(wide), ["edges"])
     sizes = [[12], [-1], [0, 12, 0], [12, -1], [1] * 12, [4, 4, 4]]
     shapes = [(12,), (12, 0), (12, 1, 2, 2, 3, 5)]
     yield from matrix("split", ["f32"], shapes, [{"sizes": one} for one in sizes], every_layout(wide))
@@ -243,6 +250,6 @@ def _split_bench() -> Iterator[Case]:
     yield from named("layer", matrix("split", ["f32"], [(128, 2304)], [{"sizes": [768] * 3, "axis": 1}]))
 
 
-CATALOGUE[SLICE] = Suite(_slice_smoke, _slice_standard, _slice_bench)
-CATALOGUE["pad"] = Suite(_pad_smoke, _pad_standard, _pad_bench)
-CATALOGUE["split"] = Suite(_split_smoke, _split_standard, _split_bench)
+CATALOGUE[SLICE] = Suite(_slice_smoke, _slice_standard, _slice_bench, moved_data)
+CATALOGUE["pad"] = Suite(_pad_smoke, _pad_standard, _pad_bench, moved_data)
+CATALOGUE["split"] = Suite(_split_smoke, _split_standard, _split_bench, moved_data)

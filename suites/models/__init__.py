@@ -1,44 +1,57 @@
 """Cases from the nodes of .tflite and .onnx models."""
 
 import importlib
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, count
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
+from msgspec import structs
 
 from opconform.reference.errors import BadInput, install_hint, unknown
 
 from ..case import Case
-from .graph import Graph, Node, Uncovered
+from .folding import computing_nodes
+from .graph import Graph, Node
+from .value import Uncovered
 
 MAX_MODEL_BYTES = 2 << 30  # neither a flatbuffer nor a protobuf message can be larger
 MAX_NAME = 120
 # suffix: the module that reads it, and the extra that installs what it needs
-FORMATS = {".tflite": ("tflite_file", "litert"), ".onnx": ("onnx_file", "onnx")}
+FORMATS = {".tflite": ("tflite.file", "litert"), ".onnx": ("onnx.file", "onnx")}
 
 
 @dataclass
 class Model:
     path: Path
-    nodes: int
+    nodes: int = 0  # those that compute on data
+    folded: int = 0  # the others, which only compute shapes
     covered: int = 0
     cases: list[Case] = field(default_factory=list)
     uncovered: dict[str, list[str]] = field(default_factory=dict)  # node names, by the reason
 
 
+class _NodeCase(NamedTuple):
+    model: Model
+    node: Node
+    case: Case  # still without a name
+
+
 def read_models(paths: Sequence[Path], dims: Mapping[str, int]) -> list[Model]:
-    graphs = {path: _read(path, dims) for path in paths}
+    graphs = {path: read_graph(path, dims) for path in paths}
     symbols = {symbol for graph in graphs.values() for symbol in graph.symbols}
-    for name in sorted(dims.keys() - symbols):
+    if unused := dims.keys() - symbols:
+        name = min(unused)
         cause = unknown("extent", name, symbols) if symbols else "no extent has a name"
         raise BadInput(f"{', '.join(map(str, graphs))}: --dim {name}: {cause}")
-    names: Counter[tuple[str, str]] = Counter()
-    return [_model(path, graph, names) for path, graph in graphs.items()]
+    models = [Model(path) for path in graphs]
+    _add_cases([one for model in models for one in _translate(model, graphs[model.path])])
+    return models
 
 
-def _read(path: Path, dims: Mapping[str, int]) -> Graph:
+def read_graph(path: Path, dims: Mapping[str, int]) -> Graph:
     if path.suffix.lower() not in FORMATS:
         raise BadInput(f"{path}: a model's name must end in {' or '.join(FORMATS)}")
     module, extra = FORMATS[path.suffix.lower()]
@@ -53,34 +66,34 @@ def _read(path: Path, dims: Mapping[str, int]) -> Graph:
     return graph
 
 
-def _cases_of(node: Node, graph: Graph) -> list[Case]:
-    if node.kind not in graph.mappings:
-        raise Uncovered("no operator matches it")
-    try:
-        cases = graph.mappings[node.kind](node)
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise Uncovered(f"its operands or attributes are malformed ({error})") from None
-    return cases if isinstance(cases, list) else [cases]
-
-
-def _model(path: Path, graph: Graph, names: Counter[tuple[str, str]]) -> Model:
-    """Nodes that are alike share the case of the first. `names` counts those given out, in all models."""
-    model, seen = Model(path, len(graph.nodes)), set()
-    for node in graph.nodes:
+def _translate(model: Model, graph: Graph) -> Iterator[_NodeCase]:
+    """Also notes the model's coverage."""
+    nodes = computing_nodes(graph)
+    model.nodes, model.folded = len(nodes), len(graph.nodes) - len(nodes)
+    for node in nodes:
         try:
-            cases = _cases_of(node, graph)
+            bindings = graph.bindings(node)
         except Uncovered as reason:
             model.uncovered.setdefault(f"{node.kind}: {reason}", []).append(node.name)
             continue
         model.covered += 1
-        for case in cases:
-            if (description := msgspec.json.encode(case)) not in seen:
-                seen.add(description)
-                name = plain = f"{path.stem}/{node.name.strip('/')[:MAX_NAME]}"
-                while names[case.op, name]:
-                    names[case.op, plain] += 1
-                    name = f"{plain}-{names[case.op, plain]}"
-                names[case.op, name] += 1
-                source = f"{node.kind} node {node.name} of {path.name}"
-                model.cases.append(msgspec.structs.replace(case, name=name, source=source))
-    return model
+        for binding in bindings:
+            yield _NodeCase(model, node, binding.case)
+
+
+def _add_cases(found: list[_NodeCase]) -> None:
+    """Nodes of one model that are alike share the case of the first. Ids are distinct across the models."""
+    seen = set()
+    ids: set[tuple[str, str]] = set()
+    # Earlier revisions go first, so that a newly covered node takes neither their names nor their cases.
+    for model, node, case in sorted(found, key=lambda one: one.case.revision):
+        description = model.path, msgspec.json.encode(structs.replace(case, revision=1))
+        if description in seen:
+            continue
+        seen.add(description)
+        plain = f"{model.path.stem}/{node.name.strip('/')[:MAX_NAME]}"
+        names = chain([plain], (f"{plain}-{number}" for number in count(2)))
+        name = next(name for name in names if (case.op, name) not in ids)
+        ids.add((case.op, name))
+        source = f"{node.kind} node {node.name} of {model.path.name}"
+        model.cases.append(structs.replace(case, name=name, source=source))

@@ -2,71 +2,135 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from opconform.reference.dtypes import INTEGER, STORAGE
-from opconform.reference.operators import find
+import numpy as np
+from msgspec import structs
 
-from ..case import Case, CaseTensor
-from .graph import Node, Translate, Value, need
+from opconform.reference import Operator
+from opconform.reference.dtypes import DTYPES, INTEGER
+from opconform.reference.operators import BUILT_IN, is_built_in
+
+from ..case import Case, CaseTensor, Literal
+from ..literals import spell
+from .graph import Binding, Node, Translate
+from .value import Value, need
+
+# The revision that brought bf16, s64, scales by channel and the operators of real networks to the readers.
+SECOND_REVISION = 2
 
 
-def case(op: str, inputs: Sequence[Value], outputs: Sequence[Value] = (), **attrs: Any) -> Case:
-    """Tensors are in the operator's order. The outputs that the model describes are held to its rules."""
-    operator = find(op)
+def bind(op: str, inputs: Sequence[Value | None], *outputs: Value, **attrs: Any) -> Binding:
+    """Tensors are in the operator's order, with None for an absent one.
 
-    def described(name: str, value: Value, shape: tuple[int, ...] | None) -> CaseTensor:
-        allowed = operator.inputs.get(name, STORAGE)
-        choices = "a type that opconform has" if len(allowed) == len(STORAGE) else " or ".join(allowed)
-        need(value.dtype in allowed or not value.dtype, f"{name} is {value.dtype}, not {choices}")
-        return CaseTensor(value.dtype or None, shape, value.scale, value.zero_point)
+    The outputs that the model describes are held to the operator's rules.
+    """
+    need(is_built_in(op), f"a plug-in gives {op} another meaning")
+    operator = BUILT_IN[op]
+    names = _numbered(operator.variadic_input, inputs) if operator.variadic_input else operator.inputs
+    given = {name: value for name, value in zip(names, inputs, strict=True) if value}
+    for name, value in given.items():  # a wrong type is reported first, since no --dim would cure it
+        _require_type(operator, name, value)
+    if operator.revision == 1:
+        # A case's id keeps its description, so a node that the first revision covered keeps that form.
+        first_form = _described(operator, _as_in_first_revision(operator, given), outputs, attrs)
+        if not first_form.case.features():
+            return first_form
+    return later(_described(operator, given, outputs, attrs))
 
-    given = dict(zip(operator.inputs, inputs, strict=True))
-    for name, value in given.items():  # a wrong type first: no --dim would help then
-        described(name, value, None)
-    results = zip(operator.outputs or (f"output{i}" for i in range(len(outputs))), outputs, strict=False)
-    made = Case(
-        "",
-        op,
-        {name: described(name, value, value.shape) for name, value in given.items()},
-        {name: described(name, value, value.known_shape) for name, value in results},
-        attrs,
+
+def later(binding: Binding) -> Binding:
+    """For a node that the first revision did not cover so, although it had the operator."""
+    revision = max(BUILT_IN[binding.case.op].revision, SECOND_REVISION)
+    return replace(binding, case=structs.replace(binding.case, revision=revision))
+
+
+def _numbered(stem: str, values: Sequence[object]) -> list[str]:
+    return [f"{stem}{number}" for number in range(len(values))]
+
+
+def _as_in_first_revision(operator: Operator, inputs: dict[str, Value]) -> dict[str, Value]:
+    """It had only s32 indices, and always a bias."""
+    if "indices" in inputs:
+        return inputs | {"indices": inputs["indices"].narrowed()}
+    if "bias" in operator.optional_inputs and "bias" not in inputs:
+        return inputs | {"bias": Value.filled(inputs["input"].dtype, inputs["weights"].shape[:1], 0)}
+    return inputs
+
+
+def _require_type(operator: Operator, name: str, value: Value) -> None:
+    allowed = operator.inputs.get(operator.declared_name(name), DTYPES)
+    choices = "a type that opconform has" if len(allowed) == len(DTYPES) else " or ".join(allowed)
+    need(value.dtype in allowed or not value.dtype, f"{name} is {value.dtype}, not {choices}")
+    per_channel = value.quantized_axis is not None
+    need(not per_channel or name in operator.per_channel_inputs, f"{name} has a scale for each channel")
+
+
+def _tensor(value: Value, shape: tuple[int, ...] | None) -> CaseTensor:
+    return CaseTensor(
+        value.dtype or None, shape, value.scale, value.zero_point, quantized_axis=value.quantized_axis
     )
-    broken_rule = made.resolve()[1]
+
+
+def _described(
+    operator: Operator, inputs: dict[str, Value], outputs: Sequence[Value], attrs: dict[str, Any]
+) -> Binding:
+    named_outputs = dict(zip(operator.outputs or _numbered("output", outputs), outputs, strict=False))
+    case = Case("", operator.name, {name: _tensor(v, v.shape) for name, v in inputs.items()}, {}, attrs)
+    for name, value in named_outputs.items():
+        _require_type(operator, name, value)
+        case.outputs[name] = _tensor(value, value.known_shape)
+    broken_rule = case.resolve()[1]
     need(not broken_rule, broken_rule)
-    return made
+    return Binding(case, inputs, named_outputs)
 
 
-def plain(op: str) -> Translate:
-    """For a node whose tensors are the operator's, and which has no attributes."""
-    return lambda node: case(op, [node[i] for i in range(len(find(op).inputs))], node.outputs)
+def plain(op: str, **attrs: Any) -> Translate:
+    """For a node whose tensors are the operator's, and which has no attributes of its own."""
+    return lambda node: bind(op, [node[i] for i in range(len(BUILT_IN[op].inputs))], node.output, **attrs)
 
 
-def c_cast(source: Value, target: Value) -> Case:
+def to_output_shape(op: str, shape_givers: Sequence[str], node: Node) -> Binding:
+    """For `reshape` and `broadcast_to`. The `shape_givers` are parts of the node that only say that shape."""
+    node.ignore(*shape_givers)
+    return bind(op, [node[0]], node.output, shape=list(node.output.shape))
+
+
+def c_cast(source: Value, target: Value) -> Binding:
     """Both formats cast between integers as C does."""
     wraps = source.dtype in INTEGER and target.dtype in INTEGER
     need(target.dtype or not source.dtype, "the type of its output is unknown")
-    return case("cast", [source], [target], overflow="wrap" if wraps else "saturate")
+    return bind("cast", [source], target, overflow="wrap" if wraps else "saturate")
 
 
-def pairs(numbers: Sequence[int]) -> list[list[int]]:
-    return [[before, after] for before, after in zip(numbers[::2], numbers[1::2], strict=True)]
+def with_its_exponent(power: Binding) -> Binding:
+    """Kernels have short cuts for exponents such as 2, so a single constant one stays in the case."""
+    exponent, case = power.inputs["y"], power.case
+    if exponent.load is None or math.prod(exponent.shape) != 1:
+        return power
+    given = structs.replace(case.inputs["y"], values=tuple(spell(exponent.values.ravel())))
+    return replace(power, case=structs.replace(case, inputs=case.inputs | {"y": given}))
 
 
 def as_rows(value: Value) -> Value:
     return value.shaped(math.prod(value.shape[:-1]), value.shape[-1])
 
 
-def bias_for(node_input: Value, units: int) -> Value:
-    """Operators always have one, so a node without it is tested with one."""
-    return Value(node_input.dtype, (units,))
+def without_axis(shape: Sequence[int], axis: int) -> list[int]:
+    extents = list(shape)
+    del extents[axis]
+    return extents
 
 
-def matrix_product(node: Node, transposed: bool) -> Case:
-    """Rows times one matrix, which is `[N, K]` if `transposed` and otherwise `[K, N]`."""
-    need(len(node[1].shape) == 2, "its second operand is not a single matrix")
-    weights = node[1] if transposed else node[1].transposed(1, 0)
-    output = Value(node.output.dtype)
+def pad_value(number: float, padded: Value) -> Literal:
+    """An s64 stays an int, since a float could not hold it."""
+    return int(number) if padded.dtype == "s64" else spell(np.array(number, "f8"))[0]
+
+
+def dense(rows: Value, weights: Value, output: Value, bias: Value | None = None) -> Binding:
+    """Rows times the transposed `weights`, which are `[N, K]`."""
+    output = output.shaped(math.prod(rows.shape[:-1]), weights.shape[0])
     if output.dtype == "s32":
-        return case("matmul_s8", [as_rows(node[0]), weights], [output])
-    return case("fully_connected", [node[0], weights, bias_for(node[0], weights.shape[0])], [output])
+        return bind("matmul_s8", [as_rows(rows), weights], output)
+    return bind("fully_connected", [rows, weights, bias], output)

@@ -1,82 +1,29 @@
-"""A model's nodes and tensors, whatever its format."""
+"""A model's nodes, whatever its format, and how each comes to its cases."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from opconform.reference.dtypes import Array
-
 from ..case import Case
-
-MAX_CONSTANT = 1024  # elements: enough for any shape or attribute, and weights are never needed
-QUANTIZED_AS = {"u8": "qasymm8", "s8": "qasymm8_signed"}  # by the type of the codes
-
-
-class Uncovered(Exception):
-    """Why a node gives no case."""
-
-
-def need(holds: object, reason: str) -> None:
-    if not holds:
-        raise Uncovered(reason)
-
-
-@dataclass(frozen=True)
-class Value:
-    """A tensor of the model. `dtype` may describe a type that no operator has, and is empty if unknown."""
-
-    dtype: str = ""
-    known_shape: tuple[int, ...] | None = None
-    scale: float | None = None
-    zero_point: int | None = None
-    known_values: Array | None = None
-    unfixed: frozenset[str] = frozenset()  # the symbolic extents that it depends on
-
-    def _unknown(self, what: str) -> Uncovered:
-        if self.unfixed:
-            flags = " ".join(f"--dim {name}=N" for name in sorted(self.unfixed))
-            return Uncovered(f"an extent is symbolic; fix it with {flags}")
-        return Uncovered(f"{what} known only at run time")
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        if self.known_shape is None:
-            raise self._unknown("a shape is")
-        return self.known_shape
-
-    @property
-    def values(self) -> Array:
-        if self.known_values is None:
-            raise self._unknown("an operand that must be constant is")
-        return self.known_values
-
-    @property
-    def integers(self) -> list[int]:
-        return [int(value) for value in self.values.flat]
-
-    @property
-    def integer(self) -> int:
-        return int(self.values.item())
-
-    def shaped(self, *shape: int) -> "Value":
-        return replace(self, known_shape=shape)
-
-    def transposed(self, *order: int) -> "Value":
-        need(len(self.shape) == len(order), f"a tensor has rank {len(self.shape)}, not {len(order)}")
-        return self.shaped(*(self.shape[axis] for axis in order))
-
-    def as_indices(self) -> "Value":
-        """Operators have only s32 indices."""
-        return replace(self, dtype="s32") if self.dtype == "s64" else self
+from .value import Uncovered, Value, need
 
 
 @dataclass(frozen=True)
 class Node:
+    """It notes which of its parts are asked for. One that nobody asks for may change what the node means.
+
+    A part is an attribute's name, `"input N"` or `"output N"`.
+    """
+
     name: str
     kind: str
     inputs: Sequence[Value | None]  # None for an optional one that is left out
-    outputs: Sequence[Value]
+    outputs: Sequence[Value]  # one that is left out has no name
     attrs: Mapping[str, Any]
+    defaults: Mapping[str, Any]  # of the attributes, in this version of its kind
+    version: int = 0  # of an ONNX node, the operator set that last changed its kind
+    obstacle: str = ""  # why its meaning is unknown, whatever its kind
+    _accounted: set[str] = field(default_factory=set, compare=False)
 
     def __getitem__(self, position: int) -> Value:
         if (value := self.optional(position)) is None:
@@ -84,18 +31,70 @@ class Node:
         return value
 
     def optional(self, position: int) -> Value | None:
+        self._accounted.add(f"input {position}")
         return self.inputs[position] if position < len(self.inputs) else None
+
+    def every_input(self) -> list[Value]:
+        return [self[position] for position in range(len(self.inputs))]
 
     @property
     def output(self) -> Value:
+        self._accounted.add("output 0")
         return self.outputs[0]
 
+    def every_output(self) -> Sequence[Value]:
+        self._accounted.update(f"output {position}" for position in range(len(self.outputs)))
+        return self.outputs
 
-Translate = Callable[[Node], Case | list[Case]]
+    def attr(self, name: str, otherwise: Any = 0) -> Any:
+        """`otherwise` is for one that has no default, or that this version lacks."""
+        self._accounted.add(name)
+        return self.attrs.get(name, self.defaults.get(name, otherwise))
+
+    def ignore(self, *parts: str) -> None:
+        """These do not change what the node means."""
+        self._accounted.update(parts)
+
+    def unaccounted(self) -> Iterator[str]:
+        for name, value in self.attrs.items():
+            if name not in self._accounted and value != self.defaults.get(name):
+                yield f"{name} = {value!s:.40}"
+        tensors = [f"input {position}" for position, value in enumerate(self.inputs) if value]
+        tensors += [f"output {position}" for position, value in enumerate(self.outputs) if value.name]
+        yield from (part for part in tensors if part not in self._accounted)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A case, and the tensor of the model that each of its own stands for.
+
+    One without `outputs` is an extra: a part of the node, or a special case of it, that a kernel may cover.
+    """
+
+    case: Case
+    inputs: Mapping[str, Value]
+    outputs: Mapping[str, Value]
+
+
+Translate = Callable[[Node], Binding | list[Binding]]  # several are in the order in which they run
 
 
 @dataclass(frozen=True)
 class Graph:
     nodes: Sequence[Node]
-    mappings: Mapping[str, Translate]  # by the kind of node
+    translations: Mapping[str, Translate]  # by the kind of node
+    measures: Collection[str]  # the kinds that give a tensor's shape
+    shape_arithmetic: Collection[str]  # those that exporters compute shapes with
     symbols: frozenset[str] = frozenset()  # the extents that --dim can fix
+
+    def bindings(self, node: Node) -> list[Binding]:
+        """Raises `Uncovered` unless they account for all of the node."""
+        need(node.kind in self.translations, "no operator matches it")
+        need(not node.obstacle, node.obstacle)
+        try:
+            bindings = self.translations[node.kind](node)
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise Uncovered(f"its operands or attributes are malformed ({error})") from None
+        left = ", ".join(node.unaccounted())
+        need(not left, f"no operator has its {left}")
+        return bindings if isinstance(bindings, list) else [bindings]

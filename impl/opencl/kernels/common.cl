@@ -1,22 +1,31 @@
-{# What every kernel shares. Functions that exist at two widths end in their lane count, or in nothing for scalars. #}
+{# What every kernel shares. A row has a body of whole vectors and a tail of scalars. Functions exist for both, and
+   `n` ends their names and types: the number of lanes, or nothing. #}
 {% macro plan() %}
-// The body counts vectors and the tail elements. A CPU's work-item takes a run of them, a GPU's every team-th.
+// The body counts vectors and the tail elements. On a CPU, each work-item of a row takes one run of them.
+// On a GPU, they take them alternately.
 typedef struct { long end, run; } Share;
 typedef struct { uint extent, magic, shift; } Axis;
+typedef struct { long {{ operands|join(", ") }}; } Bytes;  // not an array: rusticl 22.3 gets the size of an array of arrays wrong
 
-// Axis 0 is the columns, and its extent is the team of work-items that share a row.
+// Axis 0 is the columns, and its extent is the number of work-items that share a row.
 // The outermost axis takes what is left of a work-item's number, so its extent is not given.
 typedef struct {
-    long offset[{{ operands|length }}];
-    struct { long of[{{ operands|length }}]; } stride[{{ max_axes }}];  // rusticl 22.3 gets the size of an array of arrays wrong
-    long depth_stride[{{ operands|length }}];
+    Bytes offset, stride[{{ max_axes }}], depth_stride;
     long depth;
     Share body, tail;
     long tail_begin;
-    long ints[4];
-    float floats[4];
     Axis axis[{{ max_axes }}];
-    uint outermost, items, unused;
+    uint outermost, items, padding;
+{% if parameters %}
+    struct {
+{% for name, type in parameters.items() %}
+        {{ type }} {{ name }};
+{% endfor %}
+{% if parameters_are_padded %}
+        int padding;
+{% endif %}
+    } parameter;
+{% endif %}
 } Plan;
 
 // Divides by multiplying, and returns the remainder.
@@ -28,62 +37,98 @@ uint peel(uint *rest, Axis axis) {
 }
 {% endmacro %}
 
-{% macro signature(outputs=(0,)) %}
-kernel void {{ primitive }}(
-{% for x in operands %}
-    global {{ "" if loop.index0 in outputs else "const " }}char *restrict x{{ loop.index0 }},
+{% macro signature() %}
+kernel void {{ entry }}(
+{% for name, operand in operands.items() %}
+    global {{ "" if operand.is_written else "const " }}char *restrict {{ name }},
 {% endfor %}
     const Plan p)
 {%- endmacro %}
 
-{# Moves every operand to this work-item's row. #}
-{% macro locate(operand_count=operands|length, one_row=false) %}
-    uint rest = get_global_id(0);
-    const uint member = peel(&rest, p.axis[0]);
-{% for i in range(operand_count) %}
-    x{{ i }} += p.offset[{{ i }}];
+{# For the calls of printed functions. #}
+{% macro read_parameters() %}
+{% for name, type in parameters.items() %}
+    const {{ type }} {{ name }}_parameter = p.parameter.{{ name }};
 {% endfor %}
-{% if not one_row %}
+{% endmacro %}
+
+{# Moves these operands along each axis from `first` on, by the index that `rest` holds for it. #}
+{% macro follow_axes(names, first) %}
 {% if gpu %}
     #pragma unroll
-    for (uint a = 1; a < {{ max_axes }}; a++) {
+    for (uint a = {{ first }}; a < {{ max_axes }}; a++) {
 {% else %}
-    for (uint a = 1;; a++) {
+    for (uint a = {{ first }};; a++) {
 {% endif %}
         const bool outermost = a == p.outermost;
         const long index = outermost ? rest : peel(&rest, p.axis[a]);
-{% for i in range(operand_count) %}
-        x{{ i }} += index * p.stride[a].of[{{ i }}];
+{% for name in names %}
+        {{ name }} += index * p.stride[a].{{ name }};
 {% endfor %}
         if (outermost) break;
     }
+{% endmacro %}
+
+{# Moves these operands to the work-item's row, and declares `item`: its number among those that share the row. #}
+{% macro locate(names=operands, one_row=false) %}
+    uint rest = get_global_id(0);
+    const uint item = peel(&rest, p.axis[0]);
+{% for name in names %}
+    {{ name }} += p.offset.{{ name }};
+{% endfor %}
+{% if not one_row %}
+{{ follow_axes(names, 1) }}
 {% endif %}
 {% endmacro %}
 
-{% macro span(share, index="long") %}
-{% set begin = "(%s)p.tail_begin + " % index if share == "tail" and primitive != "top_k" else "" %}
+{# Moves the operands to the work-group's matrix of the batch. Declares the corner `y`, `x` of its tile of outputs,
+   and how many `rows` and `columns` of that lie in the matrix. #}
+{% macro locate_tile(width, height=none) %}
+{% set height = height or width %}
+    uint rest = get_group_id(0);
+    const bool batched = p.outermost > 1;
+    const long x = peel(&rest, p.axis[0]) * {{ width }}L, y = (batched ? peel(&rest, p.axis[1]) : rest) * {{ height }}L;
+    const int rows = min(p.parameter.rows - y, {{ height }}L), columns = min(p.parameter.columns - x, {{ width }}L);
+{% for name in operands %}
+    {{ name }} += p.offset.{{ name }};
+{% endfor %}
+    if (batched) {
+{{ follow_axes(operands, 2) }}
+    }
+{% endmacro %}
+
+{# Declares the work-item's part of the body or of the tail. #}
+{% macro span(share, index="long", has_body=true) %}
+{% set begin = "(%s)p.tail_begin + " % index if share == "tail" and has_body else "" %}
 {% if gpu %}
-        const {{ index }} {{ "x" if one_turn else "first" }} = {{ begin }}member, last = p.{{ share }}.end, step = p.axis[0].extent;
+        const {{ index }} {{ "x" if single_iteration else "first" }} = {{ begin }}item, last = p.{{ share }}.end, step = p.axis[0].extent;
 {% else %}
-        const {{ index }} first = {{ begin }}member * p.{{ share }}.run, last = min(first + p.{{ share }}.run, p.{{ share }}.end);
+        const {{ index }} first = {{ begin }}item * p.{{ share }}.run, last = min(first + p.{{ share }}.run, p.{{ share }}.end);
 {% endif %}
 {% endmacro %}
 
-{# A work-item's loop over its span, `count` positions at a time. On a GPU it usually has one turn, and
-   unrolling it would only cost registers; for some primitives the plan sees to it that there is no second. #}
+{# A loop of `x` over that span, in batches of `count` positions. On a GPU it seldom has a second iteration, so
+   unrolling it would only cost registers. #}
 {% macro walk(count=1, index="long") -%}
-{% if one_turn -%}
+{% if single_iteration -%}
 if (x < last)
+{%- elif gpu -%}
+_Pragma("unroll 1") for ({{ index }} x = first; x < last; x += step{{ times(count) }})
 {%- else -%}
-{{ '_Pragma("unroll 1") ' if gpu }}for ({{ index }} x = first; x < last; {{ "x++" if not gpu else "x += step" if count == 1 else "x += %d * step" % count }})
+for ({{ index }} x = first; x < last; x++)
 {%- endif %}
 {%- endmacro %}
 
+{# Position k of a batch. #}
 {% macro position(k) -%}
 {{ "(x + %d * step)" % k if k else "x" }}
 {%- endmacro %}
 
-{# Declares where a batch of loads is to read. Past the end it is the final position again, which needs no branch. #}
+{% macro if_inside(k) -%}
+{{ "if (x + %d * step < last) " % k if k else "" }}
+{%- endmacro %}
+
+{# Declares each `clamped` position of a batch. Past the end it is the final one again, so loads need no branch. #}
 {% macro clamp(count, index="long") %}
 {% if count > 1 %}
             const {{ index }} final = last - 1{% for k in range(1, count) %}, at{{ k }} = min(x + {{ k }} * step, final){% endfor %};
@@ -94,97 +139,96 @@ if (x < last)
 {{ "at%d" % k if k else "x" }}
 {%- endmacro %}
 
-{% macro if_inside(k) -%}
-{{ "if (x + %d * step < last) " % k if k else "" }}
-{%- endmacro %}
-
-{# So many elements or bytes to a position; nothing if it is one. #}
 {% macro times(factor) -%}
 {{ " * %d" % factor if factor > 1 }}
 {%- endmacro %}
 
-{% macro loader(i, n) %}
-{% set x = operands[i] %}
-{{ x.register }}{{ n }} load{{ i }}_{{ n }}(global const char *at) {
-{% if x.dtype == "f16" and n and gpu %}
-    const ushort{{ n }} bits = *(global const ushort{{ n }} *)at;
-    return vload_half{{ n }}(0, (const half *)&bits);
-{% elif x.dtype == "f16" and n %}
+{# Of an operand's vector or scalar at a position in the row. #}
+{% macro address(name, x, n) -%}
+{{ name }} + {{ x }}{{ times((n or 1) * operands[name].itemsize) }}
+{%- endmacro %}
+
+{# The stored bits at `at`. Only a GPU's vectors are aligned. #}
+{% macro stored_value(operand, n) -%}
+{% if n and not gpu -%}
+vload{{ n }}(0, (global const {{ operand.stored }} *)at)
+{%- else -%}
+*(global const {{ operand.stored }}{{ n }} *)at
+{%- endif %}
+{%- endmacro %}
+
+{% macro loader(name, n) %}
+{% set operand = operands[name] %}
+{{ operand.register }}{{ n }} load{{ n }}_{{ name }}(global const char *at) {
+{% if operand.dtype == "f16" and n %}
     // PoCL 3.1 crashes on vload_half{{ n }} from an address that is aligned only to one element.
-    const ushort{{ n }} bits = vload{{ n }}(0, (global const ushort *)at);
+    const ushort{{ n }} bits = {{ stored_value(operand, n) }};
     return vload_half{{ n }}(0, (const half *)&bits);
-{% elif x.dtype == "f16" %}
-    return vload_half{{ n }}(0, (global const half *)at);
-{% elif n and not gpu %}
-    return convert_{{ x.register }}{{ n }}(vload{{ n }}(0, (global const {{ x.stored }} *)at));
+{% elif operand.dtype == "f16" %}
+    return vload_half(0, (global const half *)at);
+{% elif operand.decode %}
+    const uint{{ n }} bits = convert_uint{{ n }}({{ stored_value(operand, n) }});
+{{ operand.decode.body(n) }}
 {% else %}
-    return convert_{{ x.register }}{{ n }}(*(global const {{ x.stored }}{{ n }} *)at);
+    return convert_{{ operand.register }}{{ n }}({{ stored_value(operand, n) }});
 {% endif %}
 }
 {% endmacro %}
+
+{% macro load(name, x, n) -%}
+load{{ n }}_{{ name }}({{ address(name, x, n) }})
+{%- endmacro %}
 
 {# Floats are rounded, and integers wrap. #}
 {% macro storer(n) %}
-{% set x, mode = operands[0], "_rte" if rounds else "" %}
-void store{{ n }}(global char *at, {{ x.register }}{{ n }} value) {
-{% if x.dtype == "f16" and n and gpu %}
+{% set output = operands.output %}
+{% set mode = "_rte" if rounds else "" %}
+{% set value = encode.call(n, value="value") if encode else "value" %}
+{% if encode %}
+{{ encode.define(n) }}
+{% endif %}
+void store{{ n }}(global char *at, {{ output.register }}{{ n }} value) {
+{% if output.dtype == "f16" and n %}
+    // Through private memory, as in the loads.
     ushort{{ n }} bits;
     vstore_half{{ n }}{{ mode }}(value, 0, (half *)&bits);
+{% if gpu %}
     *(global ushort{{ n }} *)at = bits;
-{% elif x.dtype == "f16" %}
+{% else %}
+    vstore{{ n }}(bits, 0, (global ushort *)at);
+{% endif %}
+{% elif output.dtype == "f16" %}
     vstore_half{{ n }}{{ mode }}(value, 0, (global half *)at);
 {% elif n and not gpu %}
-    vstore{{ n }}(convert_{{ x.stored }}{{ n }}(value), 0, (global {{ x.stored }} *)at);
+    vstore{{ n }}(convert_{{ output.stored }}{{ n }}({{ value }}), 0, (global {{ output.stored }} *)at);
 {% else %}
-    *(global {{ x.stored }}{{ n }} *)at = convert_{{ x.stored }}{{ n }}(value);
+    *(global {{ output.stored }}{{ n }} *)at = convert_{{ output.stored }}{{ n }}({{ value }});
 {% endif %}
 }
 {% endmacro %}
 
-{# The nearest integer, ties to even: adding 1.5 * 2^23 leaves it in the low bits. #}
-{% macro nearest(value, n) -%}
-(as_int{{ n }}({{ value }} + 12582912.0f) - 0x4B400000)
+{% macro loaders_and_storer(n) %}
+{% for name in operands if name != "output" %}
+{{ loader(name, n) }}
+{% endfor %}
+{{ storer(n) }}
 {%- endmacro %}
 
-{% macro quantizer(n) %}
-{% set low, high = operands[0].limits %}
-int{{ n }} quantize{{ n }}(float{{ n }} steps, int zero_point) {
-    const float low = {{ low }} - zero_point, high = {{ high }} - zero_point;
-    steps = steps == steps ? steps : 0.0f;
-    steps = steps < low ? low : steps;
-    steps = steps > high ? high : steps;
-    return {{ nearest("steps", n) }} + zero_point;
-}
-{% endmacro %}
-
-{# Greatest for NaN, then for the greatest value (the least if flip is all ones), then for the first position. #}
-{% macro ordering(n) %}
-long{{ n }} key{{ n }}({{ operands[1].register }}{{ n }} value, uint{{ n }} position, int flip) {
-{% if operands[1].register == "float" %}
-    const int{{ n }} bits = as_int{{ n }}(value), size = bits & 0x7FFFFFFF;
-    const int{{ n }} order = size > 0x7F800000 ? INT_MAX : (bits < 0 ? -size : size) ^ flip;
-{% else %}
-    const int{{ n }} order = value ^ flip;
-{% endif %}
-    return convert_long{{ n }}(order) << 32 | convert_long{{ n }}(~position);
-}
-{% endmacro %}
-
-{# Leaves the team's combined value with its first member. #}
-{% macro team_reduction(value, combine) %}
+{# Combines a value of each work-item of a row, and leaves the result in the first one's slot of `shared`. #}
+{% macro tree(value, combine) %}
     shared[get_local_id(0)] = {{ value }};
     for (uint gap = p.axis[0].extent >> 1; gap > 0; gap >>= 1) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (member < gap)
+        if (item < gap)
             shared[get_local_id(0)] = {{ combine }}(shared[get_local_id(0)], shared[get_local_id(0) + gap]);
     }
 {% endmacro %}
 
-{# The addend and the activation of a float product. NaN passes both comparisons by. #}
-{% macro finish_product(addend) %}
-{% if operands|length > 3 %}
-        total += *(global const float *)({{ addend }});
-        total = total < p.floats[0] ? p.floats[0] : total;
-        total = total > p.floats[1] ? p.floats[1] : total;
+{# Applies the addend and the activation of a float product to `total`. NaN stays NaN. #}
+{% macro finish_product(addend_address) %}
+{% if "addend" in operands %}
+        total += *(global const float *)({{ addend_address }});
+        total = total < p.parameter.low ? p.parameter.low : total;
+        total = total > p.parameter.high ? p.parameter.high : total;
 {% endif %}
 {% endmacro %}

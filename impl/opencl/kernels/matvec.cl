@@ -1,9 +1,11 @@
-{# A product of so few rows that tiles would be mostly empty: a team of work-items for each output. #}
+{# A product of so few rows that tiles would be mostly empty. Several work-items share each dot product. #}
 {% import "common.cl" as c with context %}
-{% set number, size = operands[0].register, operands[1].size %}
+{% set number = operands.output.register %}
 {{ c.plan() }}
-{{ c.loader(1, "") }}
-{{ c.loader(1, lanes) }}
+{% for n in ("", lanes) %}
+{{ c.loader("source", n) }}
+{{ c.loader("weights", n) }}
+{% endfor %}
 {{ c.storer("") }}
 {{ number }} add({{ number }} a, {{ number }} b) { return a + b; }
 
@@ -17,14 +19,14 @@
     if (active) {
 {{ c.span(share, "int") }}
         _Pragma("unroll 4") for (int x = first; x < last; x += {{ "step" if gpu else 1 }})
-            {{ sum }} += load1_{{ n }}(x1 + x{{ c.times((n or 1) * size) }}) * load1_{{ n }}(x2 + x{{ c.times((n or 1) * size) }});
+            {{ sum }} += {{ c.load("source", "x", n) }} * {{ c.load("weights", "x", n) }};
     }
 {% endfor %}
     total += {% for lane in range(lanes) %}wide.s{{ lane }}{{ " + " if not loop.last }}{% endfor %};
-{{ c.team_reduction("total", "add") }}
-    if (active && member == 0) {
+{{ c.tree("total", "add") }}
+    if (active && item == 0) {
         total = shared[get_local_id(0)];
-{{ c.finish_product("x3") }}
-        store(x0, total);
+{{ c.finish_product("addend") }}
+        store(output, total);
     }
 }

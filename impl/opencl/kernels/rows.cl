@@ -1,26 +1,31 @@
-{# A team of work-items reduces each contiguous row, and joins its results in local memory. #}
+{# Several work-items reduce each contiguous row, and join their results in local memory. #}
 {% import "common.cl" as c with context %}
-{% import "reducer.cl" as r with context %}
-{% macro term(n, x) -%}
-{{ r.term(n, "x1 + " ~ x ~ c.times((n or 1) * operands[1].size), "extra",
-          "(uint)%s * %d + (uint%d)(%s)" % (x, n, n, range(n)|join(", ")) if n else "(uint)" ~ x) }}
+{% macro term_at(n, x) -%}
+{% set position = "(uint)%s * %d + (uint%d)(%s)" % (x, n, n, range(n)|join(", ")) if n else "(uint)" ~ x %}
+{{ term.call(n, x=c.load("source", x, n), extra="extra_value", position=position) }}
 {%- endmacro %}
 {{ c.plan() }}
-{{ r.parts("", true) }}
-{{ r.parts(lanes, false) }}
-{% if r.extra %}
-{{ c.loader(2, "") }}
+{% for n in ("", lanes) %}
+{{ c.loader("source", n) }}
+{{ term.define(n) }}
+{{ combine.define(n) }}
+{% endfor %}
+{% if "extra" in operands %}
+{{ c.loader("extra", "") }}
 {% endif %}
+{{ c.storer("") }}
+{{ finish.define("") }}
 {{ c.signature() }} {
-    local {{ r.total }} shared[{{ group }}];
+    local {{ total_type }} shared[{{ group }}];
     const bool active = get_global_id(0) < p.items;
 {{ c.locate() }}
-    {{ r.total }} total = {{ r.identity }};
+{{ c.read_parameters() }}
+    {{ total_type }} total = {{ identity }};
     if (active) {
-{% if r.extra %}
-        const {{ r.extra }} extra = load2_(x2);
+{% if "extra" in operands %}
+        const {{ operands.extra.register }} extra_value = load_extra(extra);
 {% endif %}
-        {{ r.total }}{{ lanes }} wide = {{ r.identity }};
+        {{ total_type }}{{ lanes }} wide = {{ identity }};
 {% for share, n, sum, count in (("body", lanes, "wide", batch), ("tail", "", "total", tail_batch)) %}
         {
 {{ c.span(share, "int") }}
@@ -28,20 +33,20 @@
             {{ c.walk(count, "int") }} {
 {{ c.clamp(count, "int") }}
 {% for k in range(count) %}
-                const {{ r.total }}{{ n }} t{{ k }} = {{ term(n, c.clamped(k)) }};
+                const {{ total_type }}{{ n }} t{{ k }} = {{ term_at(n, c.clamped(k)) }};
 {% endfor %}
 {% for k in range(count) %}
-                {{ c.if_inside(k) if not r.idempotent }}{{ sum }} = combine{{ n }}({{ sum }}, t{{ k }});
+                {{ c.if_inside(k) if not traits.selects }}{{ sum }} = combine{{ n }}({{ sum }}, t{{ k }});
 {% endfor %}
             }
 {% else %}
             int x = first;
 {% if n %}
             for (; x + 3 < last; x += 4)
-                wide = combine{{ n }}(wide, combine{{ n }}(combine{{ n }}({{ term(n, "x") }}, {{ term(n, "(x + 1)") }}),
-                    combine{{ n }}({{ term(n, "(x + 2)") }}, {{ term(n, "(x + 3)") }})));
+                wide = combine{{ n }}(wide, combine{{ n }}(combine{{ n }}({{ term_at(n, "x") }}, {{ term_at(n, "(x + 1)") }}),
+                    combine{{ n }}({{ term_at(n, "(x + 2)") }}, {{ term_at(n, "(x + 3)") }})));
 {% endif %}
-            for (; x < last; x++) {{ sum }} = combine{{ n }}({{ sum }}, {{ term(n, "x") }});
+            for (; x < last; x++) {{ sum }} = combine{{ n }}({{ sum }}, {{ term_at(n, "x") }});
 {% endif %}
         }
 {% endfor %}
@@ -49,6 +54,6 @@
         total = combine(total, combine(wide.s{{ lane }}, wide.s{{ lane + 1 }}));
 {% endfor %}
     }
-{{ c.team_reduction("total", "combine") }}
-    if (active && member == 0) {{ r.finish("", "x0", "shared[get_local_id(0)]") }}
+{{ c.tree("total", "combine") }}
+    if (active && item == 0) store(output, {{ finish.call("", total="shared[get_local_id(0)]") }});
 }

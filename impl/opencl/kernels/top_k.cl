@@ -1,17 +1,17 @@
-{# Each member of a team keeps the best key of its share. A round takes the best of all, and the whole team
-   looks through the share that it came from, a piece each. One tree finds both that share's new best and
-   the next winner. #}
+{# Each work-item of a row keeps the best key of its share. A round takes the best of all. Then they all look through
+   the share that it came from, a piece each. One tree finds both that share's new best and the next winner. #}
 {% import "common.cl" as c with context %}
-{% set size = operands[1].size %}
+{% set bits = operands.source.bits %}
 {{ c.plan() }}
-{{ c.loader(1, "") }}
-{{ c.ordering("") }}
-long best_up_to(long limit, global const char *row, long first, long last, long step) {
+{{ c.loader("source", "") }}
+{{ key.define("") }}
+{{ key_position.define("") }}
+long best_up_to(long limit, global const char *source, long first, long last, long step) {
     long best = LONG_MIN;
     {{ '_Pragma("unroll 1") ' if gpu }}for (long x = first; x < last; x += {{ batch }} * step) {
 {{ c.clamp(batch) }}
 {% for k in range(batch) %}
-        const long k{{ k }} = key(load1_(row + {{ c.clamped(k) }}{{ c.times(size) }}), {{ c.clamped(k) }}, 0);
+        const long k{{ k }} = {{ key.call("", x=c.load("source", c.clamped(k), ""), position=c.clamped(k)) }};
 {% endfor %}
 {% for k in range(batch) %}
         {{ c.if_inside(k) }}best = k{{ k }} <= limit ? max(best, k{{ k }}) : best;
@@ -20,32 +20,33 @@ long best_up_to(long limit, global const char *row, long first, long last, long 
     return best;
 }
 
-{{ c.signature(outputs=(0, 2)) }} {
+{{ c.signature() }} {
     local long2 shared[{{ group }}];
     const bool active = get_global_id(0) < p.items;
 {{ c.locate() }}
-{{ c.span("tail") }}
-    const long team = p.axis[0].extent;
-    long best = active ? best_up_to(LONG_MAX, x1, first, last, {{ "step" if gpu else 1 }}) : LONG_MIN, piece = LONG_MIN;
+{{ c.span("tail", has_body=false) }}
+    const long items = p.axis[0].extent;
+    long best = active ? best_up_to(LONG_MAX, source, first, last, {{ "step" if gpu else 1 }}) : LONG_MIN;
+    long piece = LONG_MIN;
     long owner = -1;
-    for (long rank = 0; rank < p.ints[0]; rank++) {
-{{ c.team_reduction("(long2)(max(best, piece), piece)", "max") }}
+    for (long rank = 0; rank < p.parameter.k; rank++) {
+{{ c.tree("(long2)(max(best, piece), piece)", "max") }}
         barrier(CLK_LOCAL_MEM_FENCE);
         if (active) {
-            const long2 found = shared[get_local_id(0) - member];
-            const long position = ~found.s0 & 0x7FFFFFFF;
-            if (member == owner) best = found.s1;
+            const long2 found = shared[get_local_id(0) - item];
+            const long position = key_position(found.s0);
+            if (item == owner) best = found.s1;
 {% if gpu %}
-            owner = position & (team - 1);
-            piece = best_up_to(found.s0 - 1, x1, owner + member * team, last, team * team);
+            owner = position & (items - 1);
+            piece = best_up_to(found.s0 - 1, source, owner + item * items, last, items * items);
 {% else %}
             owner = position / p.tail.run;
-            piece = best_up_to(found.s0 - 1, x1, owner * p.tail.run + member, min((owner + 1) * p.tail.run, p.tail.end), team);
+            piece = best_up_to(found.s0 - 1, source, owner * p.tail.run + item, min((owner + 1) * p.tail.run, p.tail.end), items);
 {% endif %}
-            if (member == owner) {
+            if (item == owner) {
                 best = LONG_MIN;
-                ((global int *)x2)[rank] = position;
-                ((global {{ operands[1].bits }} *)x0)[rank] = ((global const {{ operands[1].bits }} *)x1)[position];
+                ((global int *)indices)[rank] = position;
+                ((global {{ bits }} *)output)[rank] = ((global const {{ bits }} *)source)[position];
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -1,0 +1,1 @@
+"""Times the cases that have passed, and tunes OpenCL kernels."""

@@ -1,0 +1,38 @@
+"""The steps of `opconform bench`: tune if asked, check every case, then time those that passed."""
+
+from collections.abc import Callable
+
+from opconform.reports.record.record import Note, Result
+
+from ..run.local import LocalMachine
+from ..run.plan import Plan
+from ..run.run import Emit, Pending
+from ..run.scheduler import run_cases
+from .rounds import Bench
+
+
+def tune_opencl(plan: Plan, timeout: float, pending: Pending, emit: Emit) -> None:
+    for found in plan.devices:
+        if found.name.startswith("opencl:"):
+            from . import tuner  # imports pyopencl
+
+            for note in tuner.tune(found.spec, pending[found.name], timeout):
+                emit(note)
+
+
+def check_then_time(
+    plan: Plan, machine: LocalMachine, bench: Bench, pending: Pending, emit: Emit, tell: Callable[[str], None]
+) -> None:
+    """A pass is recorded only once it has its times."""
+    passed: dict[str, list[Result]] = {case: [] for case in plan.by_id}
+
+    def hold_back_passes(line: Result | Note) -> None:
+        if isinstance(line, Result) and line.time_us is not None and line.attempt == 1:
+            passed[line.case].append(line)
+        else:
+            emit(line)
+
+    run_cases([machine], 1, pending, hold_back_passes)  # the cases are few and large
+    if to_time := [(plan.by_id[case], results) for case, results in passed.items() if results]:
+        for line in bench.run(to_time, tell):
+            emit(line)

@@ -1,0 +1,119 @@
+"""Times cases that have passed, on one device at a time, alternating so that drift hits all alike."""
+
+import contextlib
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from opconform.impl.errors import Unavailable
+from opconform.reports.analysis.comparison import median_error
+from opconform.reports.record.record import Ceilings, Result
+from opconform.suites import Case
+from opconform.suites.files import as_json
+
+from ..workers.discovery import FoundDevice
+from ..workers.worker import Worker, WorkerDied
+from . import sampling
+
+# Each pass allocates anew and comes a while later, so the samples show what another run would find.
+PASSES = 3
+LEAST_ROUNDS, MOST_ROUNDS = 5, 30  # in a pass
+STABLE = 0.01  # the median's relative standard error
+CEILING_TIMEOUT = 300.0
+DISTURBED = 0.75  # of the best pass's rate
+
+
+def typical_rate(rates: Sequence[float]) -> float:
+    """The median, leaving out passes that were disturbed, as when two threads had to share a core."""
+    return statistics.median(rate for rate in rates if rate >= DISTURBED * max(rates))
+
+
+class Bench:
+    def __init__(self, devices: Sequence[FoundDevice], timeout: float, seconds_per_case: float) -> None:
+        self._timeout, self._seconds = timeout, seconds_per_case
+        self._workers = {found.name: Worker(replace(found.spec, shares_cores=False)) for found in devices}
+        # What runs on the host's cores has the ceilings of `cpu`.
+        self._measured_by = {found.name: "cpu" if found.on_host else found.name for found in devices}
+        if "cpu" in self._measured_by.values() and "cpu" not in self._workers:
+            self._workers["cpu"] = Worker(
+                replace(devices[0].spec, device="cpu", driver="", plugins=(), shares_cores=False)
+            )
+        self._rates: dict[str, list[dict[str, float]]] = defaultdict(list)
+
+    def _call(self, name: str, timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self._workers[name].awake() as worker:
+            return worker.call(timeout, function, *arguments)
+
+    def _measure_ceilings(self) -> None:
+        for name in dict.fromkeys(self._measured_by.values()):
+            with contextlib.suppress(WorkerDied, Unavailable):  # times are still good without a ceiling
+                self._rates[name].append(self._call(name, CEILING_TIMEOUT, sampling.measure_ceilings))
+
+    def _ceilings(self) -> Iterator[Ceilings]:
+        for name, source in self._measured_by.items():
+            if (passes := self._rates[source]) and passes[0]:
+                rates = {key: typical_rate([each[key] for each in passes]) for key in passes[0]}
+                yield Ceilings(device=name, rates=rates)
+
+    def _try(self, result: Result, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A kernel that breaks down while it is timed has not passed after all."""
+        if result.status != "pass":
+            return None
+        try:
+            return self._call(result.device, self._timeout, function, *arguments)
+        except (WorkerDied, Unavailable) as error:
+            if isinstance(error, WorkerDied):
+                result.status, result.kind = error.status, error.kind
+            else:
+                result.status, result.kind = "fail", "exception"
+            result.message = f"while it was timed: {error}"
+            result.time_us = None
+            result.samples_us = ()
+            return None
+
+    def _round(self, results: list[Result]) -> None:
+        """One sample from each device. All start on the same core, because cores differ in speed."""
+        core = None
+        for result in results:
+            if answer := self._try(result, sampling.sample, core):
+                seconds, ended_on = answer
+                core = ended_on if core is None else core
+                result.samples_us += (round(seconds * 1e6, 3),)
+                result.time_us = statistics.median(result.samples_us)
+
+    def _sample(self, case: Case, results: list[Result]) -> None:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda result: self._try(result, sampling.hold, case), results))
+        deadline = time.monotonic() + self._seconds * len(results) / PASSES
+        for number in range(1, MOST_ROUNDS + 1):
+            self._round(results if number % 2 else results[::-1])
+            fresh = [result.samples_us[-number:] for result in results if result.samples_us]
+            settled = all(median_error(samples) < STABLE for samples in fresh)
+            if number >= LEAST_ROUNDS and (settled or time.monotonic() > deadline):
+                break
+        for result in results:
+            self._try(result, sampling.hold, None)
+            if result.status != "pass":
+                result.definition = as_json(case)
+
+    def run(
+        self, passed: Sequence[tuple[Case, list[Result]]], tell: Callable[[str], None]
+    ) -> Iterator[Result | Ceilings]:
+        """`passed` has each case with the results that are to get their times."""
+        try:
+            for number in range(1, PASSES + 1):
+                tell(f"Timing, pass {number} of {PASSES}")
+                self._measure_ceilings()
+                if number == PASSES:
+                    yield from self._ceilings()
+                for case, results in passed:
+                    self._sample(case, results)
+                    if number == PASSES:
+                        yield from results
+        finally:
+            for worker in self._workers.values():
+                worker.stop()

@@ -1,0 +1,1 @@
+"""Judges one case on one device. This runs in a worker process."""

@@ -1,0 +1,98 @@
+"""Tensors between poisoned guard bands, and what a launch did to them."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from opconform.impl.device import Device, Needs
+from opconform.reference import Expected, Tensor
+from opconform.reference.arithmetic import round_up
+from opconform.reference.dtypes import DTYPES, Array, bits, comparable, float_info, is_float, limits, repeated
+
+# Around outputs. It has no short period and no common value, so that any stray write differs from it.
+_NOISE = (np.arange(1, 4100, dtype="u4") * np.uint32(2654435761) >> 24).astype("u1") % 239 + 3
+_NOWHERE = np.empty(0, int)
+_HUGE = 6e4  # every float type holds it
+_COMPARED_BYTES = 1 << 20  # at a time, so that the copies stay in the cache
+
+
+@cache
+def _trap(dtype: str, first_launch: bool) -> Array:
+    """Around inputs: values that spoil any result. A maximum can drop NaN, so later launches get numbers."""
+    values: list[float]
+    if DTYPES[dtype].kind == "float":
+        values = [np.nan] if first_launch else [_HUGE, -_HUGE]
+    elif first_launch:
+        values = [limits(dtype)[1] - 1]
+    else:
+        values = [0 if dtype == "bool" else limits(dtype)[0] + 1]
+    return np.resize(np.array(values, DTYPES[dtype].storage), 1024).view("u1")
+
+
+@cache
+def _marked_nan(storage: np.dtype[Any]) -> Array:
+    """A quiet NaN with a payload that no arithmetic produces."""
+    plain = bits(np.array(np.nan, storage))
+    payload = 0x5A5A5A5A % 2 ** (float_info(storage).nmant - 1)
+    return np.array(int(plain) | payload, plain.dtype).view(storage)
+
+
+def poison_for(expected: Expected) -> Array:
+    """For each element, a value that is not accepted, so that leaving it unwritten shows."""
+    low = expected.low
+    if not is_float(low):
+        # Most bits differ, but not all: a kernel's own mistake could be the plain complement.
+        far = ~bits(low) ^ bits(np.array(0x2A, low.dtype))
+        return np.asarray(far).view(low.dtype)
+    nan_is_right = np.isnan(comparable(low))
+    if not nan_is_right.any():
+        return _marked_nan(low.dtype)
+    return np.where(nan_is_right, np.array(-12345, low.dtype), _marked_nan(low.dtype))
+
+
+class Guarded:
+    """A tensor on a device, in launch number `launch` of its case.
+
+    After the first launch it is fenced, where the device can: a protected page replaces the band behind
+    it, so that even a read there is caught.
+    """
+
+    def __init__(
+        self, device: Device, tensor: Tensor, needs: Needs, values: Array | int, is_output: bool, launch: int
+    ) -> None:
+        self.tensor = tensor
+        self.origin = device.guard_bytes
+        self._writable_border = needs.border if is_output else 0
+        fenced = device.fences and launch > 0
+        alignment = max(needs.alignment, needs.row_alignment, tensor.itemsize, device.fence_alignment)
+        size = self.origin + round_up(needs.reach(tensor), alignment) + (0 if fenced else device.guard_bytes)
+        self._before = repeated(_NOISE if is_output else _trap(tensor.dtype, launch == 0), size)
+        self.view(self._before)[...] = values
+        self.buffer = device.allocate(self._before, self.origin, fenced)
+
+    def view(self, image: Array) -> Array:
+        return self.tensor.view(image[self.origin :])
+
+    def changes(self, after: Array) -> Array:
+        """The byte offsets, from the origin, at which `after` differs from what was uploaded."""
+        if _same(self._before, after):
+            return _NOWHERE
+        return np.flatnonzero(self._before != after) - self.origin
+
+    def strays(self, after: Array) -> Array:
+        """As `changes`, leaving out the elements themselves and their border."""
+        writable, border = self.tensor, self._writable_border
+        if border and writable.size:
+            shape = (*writable.shape[:-1], writable.width + border)
+            writable = structs.replace(writable, shape=shape, row_padding=writable.row_padding - border)
+        writable.view(self._before[self.origin :])[...] = writable.view(after[self.origin :])
+        return self.changes(after)
+
+
+def _same(a: Array, b: Array) -> bool:
+    step = _COMPARED_BYTES
+    if a.size <= step:
+        return a.tobytes() == b.tobytes()
+    return all(a[i : i + step].tobytes() == b[i : i + step].tobytes() for i in range(0, a.size, step))

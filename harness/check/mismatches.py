@@ -1,0 +1,147 @@
+"""Finds the wrong elements of an output, and puts them into words."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from operator import itemgetter
+
+import numpy as np
+
+from opconform.reference import Expected, Problem
+from opconform.reference.dtypes import Array, bits, comparable, is_float
+from opconform.reference.expected import BLOCK
+from opconform.reference.operator import Arrays
+from opconform.reference.operators import find
+
+EXAMPLES = 5
+SHOWN_OPERANDS = 4  # values, of an operand that has many behind one element
+SAMPLE = 1024  # elements
+PICTURE = (12, 48)  # rows and columns, at most
+NARROW_RANGE = 3  # steps from one float to the next; how much of such a range is used says nothing
+
+
+def _blocks(expected: Expected, got: Array) -> Iterator[tuple[slice, Expected, Array]]:
+    flat, values = expected.map(np.ravel), got.ravel()
+    for start in range(0, got.size, BLOCK):
+        where = slice(start, start + BLOCK)
+        yield where, flat.map(itemgetter(where)), values[where]
+
+
+def wrong_elements(expected: Expected, got: Array) -> Array | None:
+    """A mask, or None if all is right."""
+    if got.size <= BLOCK:
+        if got.tobytes() == expected.low.tobytes():
+            return None
+        right = expected.accepts(got)
+        return None if right.all() else np.asarray(~right)
+    wrong = None
+    for where, part, values in _blocks(expected, got):
+        if values.tobytes() == part.low.tobytes():
+            continue
+        right = part.accepts(values)
+        if not right.all():
+            if wrong is None:
+                wrong = np.zeros(got.size, bool)
+            wrong[where] = ~right
+    return None if wrong is None else wrong.reshape(got.shape)
+
+
+def fits_positively(expected: Expected, got: Array) -> bool:
+    """Whether all is right without the leave that `unspecified` gives, and so is evidence of something."""
+    return wrong_elements(replace(expected, unspecified=None), got) is None
+
+
+def checks_nothing(expected: Expected) -> bool:
+    if expected.unspecified is not None and expected.unspecified.all():
+        return True
+    if expected.high is expected.low or not expected.low.size:
+        return False
+    low, high = (-np.inf, np.inf) if is_float(expected.low) else _integer_limits(expected.low)
+    if expected.unspecified is None and expected.low.flat[0] != low:  # as in nearly every case
+        return False
+    free = (comparable(expected.low) == low) & (comparable(expected.high) == high)
+    return bool((free if expected.unspecified is None else free | expected.unspecified).all())
+
+
+def _integer_limits(values: Array) -> tuple[int, int]:
+    return np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
+
+
+def constrained_share(expected: Expected) -> float:
+    """Of a sample of the elements. One does not count if it is unspecified, or if its range is wider than
+    both 1 and the largest result that the output is sure to have."""
+    if not expected.low.size or (expected.high is expected.low and expected.unspecified is None):
+        return 1.0
+    sample = expected.map(lambda array: array.flat[:: array.size // SAMPLE | 1])
+    loose = np.zeros(sample.low.size, bool) if sample.unspecified is None else sample.unspecified
+    with np.errstate(all="ignore"):
+        low, high = sample.low.astype("f8"), sample.high.astype("f8")
+        certain = np.maximum(low, -high)
+        loose = loose | (high - low > certain.max(initial=1, where=np.isfinite(certain)))
+    return round(1 - float(loose.mean()), 3)
+
+
+def range_used(expected: Expected, got: Array) -> float | None:
+    """How far the first block's elements go from the middle of their ranges (0) toward the ends (1)."""
+    if expected.high is expected.low or not is_float(got) or not got.size:
+        return None
+    low, high, values = (x.ravel()[:BLOCK] for x in (expected.low, expected.high, got))
+    wide = np.abs(bits(high).astype("i8") - bits(low)) > NARROW_RANGE
+    if not wide.any():
+        return None
+    with np.errstate(all="ignore"):
+        low, high, values = (x[wide].astype("f8") for x in (low, high, values))
+        used = float(np.fmax.reduce(np.abs(2 * values - low - high) / (high - low)))
+    return None if math.isnan(used) else round(min(used, 1.0), 3)
+
+
+def _spelt(values: Array, with_bits: bool = False) -> str:
+    values = np.asarray(values)
+    if values.ndim:
+        words = [str(value) for value in values.flat[:SHOWN_OPERANDS]]
+        if values.size > SHOWN_OPERANDS:
+            words.append(f"... {values.size} in all")
+        return f"[{', '.join(words)}]"
+    if with_bits and is_float(values):
+        return f"{values[()]!s} ({int(bits(values)):#x})"
+    return str(values[()])
+
+
+def _example(problem: Problem, x: Arrays, expected: Expected, got: Array, index: tuple[int, ...]) -> str:
+    moved = expected.compare == "bits"
+    low, high = _spelt(expected.low[index], moved), _spelt(expected.high[index], moved)
+    # `operands` takes an index into the first output, and knows nothing of where a moved element came from.
+    operands = {}
+    if got.shape == next(iter(problem.outputs.values())).shape and not (moved and len(x) == 1):
+        operands = find(problem.op).operands(problem, x, index)
+    words = [f"{name} {_spelt(values)}" for name, values in operands.items()]
+    if moved and "input" in x and "input" not in operands:
+        words.append(f"input {low}")
+    words.append(f"got {_spelt(got[index], moved)}")
+    words.append(f"accepted {low}" if low == high else f"accepted {low} .. {high}")
+    return ", ".join(words)
+
+
+def examples(
+    problem: Problem, x: Arrays, name: str, expected: Expected, got: Array, wrong: Array
+) -> tuple[str, ...]:
+    """A line for each of the first wrong elements."""
+    lines = []
+    for position in np.flatnonzero(wrong)[:EXAMPLES]:
+        index = tuple(map(int, np.unravel_index(position, got.shape)))
+        lines.append(f"{name}{list(index)}: {_example(problem, x, expected, got, index)}")
+    return tuple(lines)
+
+
+def picture(wrong: Array) -> tuple[str, ...]:
+    """Rows by columns, shrunk to a grid of digits; see `Result.picture`."""
+    counts = wrong.reshape(-1, wrong.shape[-1] if wrong.ndim else 1)
+    cell_extents = []
+    for axis, most in enumerate(PICTURE):
+        extent = counts.shape[axis]
+        cells = min(extent, most)
+        edges = np.arange(cells) * extent // cells
+        counts = np.add.reduceat(counts, edges, axis, dtype="u4")
+        cell_extents.append(np.diff(edges, append=extent))
+    ninths = np.ceil(9 * counts / np.outer(*cell_extents)).astype(int)
+    return tuple("".join(map(str, row)) for row in ninths)

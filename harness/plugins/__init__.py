@@ -1,0 +1,1 @@
+"""Users' own kernels: the API, loading, and the devices that run them."""

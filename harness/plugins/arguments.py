@@ -1,0 +1,143 @@
+"""What a plug-in's functions are given, and what its OpenCL ones give back."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opconform.impl.errors import Unsupported
+from opconform.reference import Operator, Problem, Tensor
+from opconform.reference.dtypes import Array
+from opconform.reference.errors import unknown
+from opconform.reference.operator import is_default
+from opconform.reference.operators import complete_attrs
+
+
+@dataclass(eq=False)
+class PluginTensor:
+    """A tensor as a plug-in's function gets it. `offset` and `strides` count elements."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    size: int
+    scale: float | tuple[float, ...] | None
+    zero_point: int | tuple[int, ...] | None
+    offset: int
+    strides: tuple[int, ...]
+    _array: Array | None = field(default=None, repr=False)
+    quantized_axis: int | None = None  # along which a tuple of scales runs
+
+    @property
+    def array(self) -> Array:
+        """A writable view into guarded storage; u8 for bool."""
+        if self._array is None:
+            raise AttributeError("`array` is only for host kernels, not for `validate`, `when` or `opencl`")
+        return self._array
+
+    @array.setter
+    def array(self, values: Array) -> None:
+        if values is not self.array:  # as it is after `tensor.array += 1`
+            self.array[...] = values
+
+
+@dataclass(frozen=True, eq=False)
+class Scratch:
+    """Device memory of `size` bytes, shared by the launches that are given this very object.
+
+    With `rejects` it starts as zeros, and a kernel rejects its values by leaving anything else there.
+    """
+
+    size: int
+    rejects: bool = False
+    _contents: Array | None = field(default=None, repr=False)
+
+    @staticmethod
+    def holding(values: Array) -> "Scratch":
+        """Memory that starts with the bytes of a numpy array, such as a tensor's scales."""
+        contents = np.frombuffer(values.tobytes(), "u1")
+        return Scratch(contents.size, _contents=contents)
+
+
+@dataclass(frozen=True)
+class Enqueue:
+    """One OpenCL launch. An argument is a tensor, a `Scratch`, a `pyopencl.LocalMemory`, a numpy scalar,
+    a plain int or float, which is passed as `int` or `float`, or None for a null pointer. `options` are for
+    the compiler."""
+
+    kernel: str
+    arguments: Sequence[Any]
+    global_size: int | Sequence[int]
+    local_size: int | Sequence[int] | None = None
+    options: str = ""
+
+
+def _plugin_tensor(name: str, tensor: Tensor, array: Array | None) -> PluginTensor:
+    return PluginTensor(
+        name=name,
+        dtype=tensor.dtype,
+        shape=tensor.shape,
+        size=tensor.size,
+        scale=tensor.scale,
+        zero_point=tensor.zero_point,
+        offset=tensor.offset,
+        strides=tuple(stride // tensor.itemsize for stride in tensor.strides),
+        _array=array,
+        quantized_axis=tensor.quantized_axis,
+    )
+
+
+class Callback:
+    """A user's function, which gets by keyword the tensors and attributes that it declares."""
+
+    def __init__(self, function: Callable[..., Any], operator: Operator) -> None:
+        self._function = function
+        self._operator = operator
+        parameters = inspect.signature(function).parameters.values()
+        named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._names = {p.name for p in named}
+        known = {*operator.inputs, *operator.attrs, *operator.outputs}
+        # Where the attributes decide the outputs, as in split, their names are not known yet.
+        self._further_outputs = {p.name for p in named if p.default is p.empty} - known
+        for name in sorted(self._further_outputs):
+            if operator.outputs or not name.startswith("output"):
+                raise ValueError(f"{operator.name}: {unknown('parameter', name, known)}")
+
+    def bound(self, problem: Problem, arrays: Mapping[str, Array] | None = None) -> Callable[[], Any]:
+        """An absent input is passed as None, and a variadic one as a list."""
+        operator = self._operator
+        arguments = complete_attrs(operator, problem.attrs) | dict.fromkeys(operator.optional_inputs)
+        variadic = []
+        for name, tensor in problem.tensors.items():
+            argument = _plugin_tensor(name, tensor, arrays[name] if arrays else None)
+            if name in problem.inputs and operator.declared_name(name) == operator.variadic_input:
+                variadic.append(argument)
+            else:
+                arguments[name] = argument
+        if variadic:
+            arguments[operator.variadic_input] = variadic
+        for name, attribute in operator.attrs.items():
+            # `**kwargs` may be passed on to a function that was written before the attribute existed.
+            if attribute.is_later and name not in self._names and is_default(attribute, arguments[name]):
+                del arguments[name]
+        taken = {name: value for name, value in arguments.items() if self.takes(name)}
+        return partial(self._function, **taken)
+
+    def takes(self, name: str) -> bool:
+        return self._takes_all or name in self._names
+
+    def require_declared(self, problem: Problem) -> None:
+        """Raise `Unsupported` if the case sets an attribute that the function cannot see."""
+        for name, attribute in self._operator.attrs.items():
+            if not (self.takes(name) or is_default(attribute, problem.attrs[name])):
+                raise Unsupported(f"the function does not take the attribute {name}")
+        if self._further_outputs - problem.outputs.keys():
+            raise Unsupported("the function takes more outputs than the case has")
+
+    def require_every_output(self, problem: Problem) -> None:
+        if not self._takes_all and not self._operator.outputs and problem.outputs.keys() - self._names:
+            raise Unsupported("the function takes fewer outputs than the case has")

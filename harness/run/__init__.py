@@ -1,0 +1,1 @@
+"""One run, from its options to its folder. This runs in the main process."""

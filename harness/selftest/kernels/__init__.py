@@ -1,0 +1,1 @@
+"""Correct kernels in plain numpy, in which faults are planted."""

@@ -1,0 +1,78 @@
+"""Every operator in plain numpy, in the arithmetic of a real kernel. None of it comes from the references."""
+
+import numpy as np
+
+from opconform.reference import Problem
+from opconform.reference.dtypes import FLOAT, Array
+from opconform.reference.operator import Arrays
+from opconform.reference.operators import find
+from opconform.reference.operators.bases import Elementwise
+
+from . import (
+    arithmetic,
+    attention,
+    batched_products,
+    conversions,
+    convolutions,
+    elementwise,
+    functions,
+    lookups,
+    normalizations,
+    pools,
+    products,
+    rearrangements,
+    reductions,
+    resizing,
+    row_norms,
+    shaping,
+    slicing,
+)
+from .methods import ELEMENTWISE_METHODS, PLAIN, STRUCTURED_METHODS, Method, NumpyKernel
+
+_MODULES = (
+    lookups,
+    slicing,
+    rearrangements,
+    shaping,
+    conversions,
+    elementwise,
+    reductions,
+    normalizations,
+    products,
+    convolutions,
+    batched_products,
+    row_norms,
+    attention,
+    arithmetic,
+    functions,
+    pools,
+    resizing,
+)
+KERNELS: dict[str, NumpyKernel] = {op: kernel for module in _MODULES for op, kernel in module.KERNELS.items()}
+
+
+def compute(p: Problem, x: Arrays, method: Method = PLAIN) -> list[Array]:
+    """Each output, in its shape and storage type."""
+    results = KERNELS[p.op](p, x, method)
+    if not isinstance(results, list):
+        results = [results]
+    return [
+        method.store(np.asarray(values), tensor.dtype).reshape(tensor.shape)
+        for values, tensor in zip(results, p.outputs.values(), strict=True)
+    ]
+
+
+def right_methods(op: str) -> dict[str, Method]:
+    """The legitimate ways to compute an operator, by name. One that never rounds has only the plain way."""
+    operator = find(op)
+    methods = {"plain": PLAIN}
+    takes_floats = any(dtype in FLOAT for allowed in operator.inputs.values() for dtype in allowed)
+    if operator.moves_data or reductions.selects(op) or not takes_floats:
+        return methods
+    if op == "resize":
+        return methods | resizing.METHODS
+    if op in ("softmax", "log_softmax", "attention"):
+        return methods | row_norms.EXPONENTIAL_METHODS
+    if isinstance(operator, Elementwise) or op == "rope":
+        return methods | ELEMENTWISE_METHODS | functions.OTHER_METHODS.get(op, {})
+    return methods | STRUCTURED_METHODS

@@ -1,0 +1,1 @@
+"""Mechanical changes to the built-in OpenCL kernels."""

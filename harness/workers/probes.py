@@ -1,0 +1,55 @@
+"""What a worker is asked during the search for devices. These functions run in the worker."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opconform.impl.errors import Unavailable
+from opconform.impl.registry import is_reserved
+from opconform.reference.operators import find, is_built_in
+from opconform.reports.record import allowances
+from opconform.reports.record.record import DeviceRecord
+
+from ..plugins.loading import PluginSummary, load_plugins, summarize
+from . import imports
+from .state import WorkerState
+
+
+class DeviceFacts(NamedTuple):
+    record: DeviceRecord
+    on_host: bool
+    notes: tuple[str, ...]
+
+
+def try_plugins(state: WorkerState, sources: Sequence[str]) -> tuple[list[PluginSummary], dict[str, str]]:
+    """Imports them. Returns their summaries, and hashes of the code that they bring in."""
+    before = imports.loaded_files()
+    summaries = [summarize(source, plugin) for source, plugin in load_plugins(sources).values()]
+    return summaries, imports.hashes(imports.loaded_files() - before)
+
+
+def list_opencl_devices(state: WorkerState, library: str) -> list[str]:
+    from opconform.impl.opencl.runtime import visible_devices
+
+    try:
+        ctypes.CDLL(library)  # the ICD loader would ignore a library that does not load
+    except OSError as error:
+        raise Unavailable(str(error)) from None
+    return list(visible_devices())
+
+
+def describe_device(state: WorkerState) -> DeviceFacts:
+    device = state.device
+    ops = sorted(device.operators())
+    if is_reserved(device.name):  # its kernels are for the built-in meaning of each name
+        ops = [op for op in ops if is_built_in(op)]
+    record = DeviceRecord(
+        device.name,
+        device.description,
+        device.details,
+        ops,
+        allowances.abbreviate({op: device.allowances(op) for op in ops}),
+        features={op: sorted(asked) for op in ops if (asked := device.features(op)) is not None},
+        revisions={op: find(op).revision for op in ops if is_built_in(op) and find(op).revision > 1},
+    )
+    return DeviceFacts(record, device.on_host, tuple(device.notes))

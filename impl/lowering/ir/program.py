@@ -1,0 +1,78 @@
+"""A list of primitive steps, with the scratch memory that they need."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from opconform.reference import Problem
+from opconform.reference.dtypes import STORAGE, Array
+
+from .formula import Formula, input_names
+from .primitives import Copy, Map, Step
+from .view import View
+
+STATUS = "#status"  # a word that a step sets to reject the input values
+# Bytes before the program's own tensors, so that a kernel which forgets an offset fails on those too.
+LEAD = 64
+
+
+class Program:
+    def __init__(self, problem: Problem, parallelism: int) -> None:
+        self.problem = problem
+        self.attrs = problem.attrs
+        self.parallelism = parallelism
+        self.steps: list[Step] = []
+        self.scratch: dict[str, int] = {}  # sizes in bytes
+        self.packed_buffers: set[str] = set()  # of those, the ones that follow from constant inputs alone
+        self.constants: dict[str, Array] = {}
+        self.rejection = ""  # what a set status word means
+
+    def __getitem__(self, name: str) -> View:
+        return View.of(name, self.problem[name])
+
+    def temporary(self, dtype: str, shape: Sequence[int]) -> View:
+        view = View.dense(f"#scratch{len(self.scratch)}", dtype, shape)._replace(offset=LEAD)
+        self.scratch[view.buffer] = LEAD + view.size * view.itemsize
+        return view
+
+    def packed(self, dtype: str, shape: Sequence[int]) -> View:
+        """Room for a form of constant inputs. The steps that write it run first, once, and are not timed."""
+        view = self.temporary(dtype, shape)
+        self.packed_buffers.add(view.buffer)
+        return view
+
+    def constant(self, dtype: str, values: Array) -> View:
+        view = View.dense(f"#constant{len(self.constants)}", dtype, values.shape)._replace(offset=LEAD)
+        self.constants[view.buffer] = np.frombuffer(b"\xff" * LEAD + values.tobytes(), "u1")
+        return view
+
+    def status(self, rejection: str) -> View:
+        self.rejection = rejection
+        return View(STATUS, "u32", (), ())
+
+    def zeros(self, dtype: str, shape: Sequence[int]) -> View:
+        return self.constant(dtype, np.zeros(shape, STORAGE[dtype]))
+
+    def add(self, step: Step) -> View:
+        if step.output.size:
+            self.steps.append(step)
+        return step.output
+
+    def copy(self, output: View, source: View) -> View:
+        self.add(Copy(output.raw(), source.raw().broadcast(output.shape)))
+        return output
+
+    def map(self, formula: Formula, output: View, *inputs: View, **parameters: float) -> View:
+        return self.add(Map(output, formula, tuple(x.broadcast(output.shape) for x in inputs), parameters))
+
+    def quantization(self, *inputs: str) -> dict[str, float]:
+        """The parameters by which a formula dequantizes these inputs, and quantizes the output."""
+        scale, zero_point = self.problem["output"].quantization
+        parameters = {"output_inverse_scale": 1 / scale, "output_zero_point": zero_point}
+        for operand, name in zip(input_names(len(inputs)), inputs, strict=True):
+            scale, zero_point = self.problem[name].quantization
+            parameters |= {f"{operand}_scale": scale, f"{operand}_zero_point": zero_point}
+        return parameters
+
+
+Lowering = Callable[[Program], None]  # adds the steps of one operator

@@ -1,0 +1,1 @@
+"""The lowering of each family of operators."""

@@ -1,0 +1,270 @@
+"""Operators that are built on the matrix product."""
+
+import math
+
+import numpy as np
+
+from opconform.reference.arithmetic import round_up
+
+from ..ir.elements import Element
+from ..ir.encodings import nearest
+from ..ir.expression import Expr, Input, Parameter, absolute, clamp, where
+from ..ir.formula import Reduction, formula, formula_with
+from ..ir.loop import merge
+from ..ir.primitives import FEW_ROWS, LONGEST_CHAIN, Fold, MatMul, OuterProducts, ReduceColumns
+from ..ir.program import Lowering, Program
+from ..ir.view import View
+from ..passes import LONGEST_COLUMN, reduce
+from .conversions import cast
+from .reductions import MAXIMUM, Sum
+
+UNBOUNDED = (-math.inf, math.inf)
+ACTIVATIONS = {"none": UNBOUNDED, "relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
+LONGEST_PRODUCT = 8192  # with four lanes or more, this keeps a float sum under 4096 additions deep
+# For a product that is too small to fill a GPU. These were measured on an H200.
+TILE = 64  # rows and columns of one work-group
+OVERFILL = 6  # partial sums, for each element that the device wants to work on
+FEWEST_PIECES, SHORTEST_PIECE = 4, 64  # less does not repay the step that adds the pieces
+
+
+class AbsoluteMaximum(Reduction):
+    name = "absmax"
+    selects = True
+    rows_only = True  # only rows of one element could come as columns
+
+    def identity(self, total_type: str) -> float:
+        return 0
+
+    def term(self, x: Input, extra: Expr | None, position: Expr) -> Expr:
+        return absolute(x)
+
+    def combine(self, a: Expr, b: Expr) -> Expr:
+        return where(b > a, b, a)
+
+    def next_pass(self) -> Reduction:
+        return MAXIMUM
+
+
+class ClampedSum(Sum):
+    name = "clamped_sum"
+
+    def finish(self, total: Expr, output: Element) -> Expr:
+        return clamp(total, Parameter("low"), Parameter("high"))
+
+
+class BiasedSum(ClampedSum):
+    """`extra` is one more term."""
+
+    name = "biased_sum"
+
+    def term(self, x: Input, extra: Expr | None, position: Expr) -> Expr:
+        assert extra is not None
+        return where(position.equals(0), x + extra, x)
+
+
+ABSOLUTE_MAXIMUM, CLAMPED_SUM, BIASED_SUM = AbsoluteMaximum(), ClampedSum(), BiasedSum()
+
+
+@formula_with(one_row=True)
+def row_scale(largest: Expr) -> Expr:
+    return where(largest.equals(0), 1, largest / 127)
+
+
+@formula
+def quantize(x: Expr, scale: Expr) -> Expr:
+    return nearest(x / scale)
+
+
+def _rescaled(sums: Expr, scale: Expr, bias: Expr) -> Expr:
+    return clamp(sums.to("f32") * scale + bias, Parameter("low"), Parameter("high"))
+
+
+@formula
+def rescale(sums: Expr, scale: Expr, bias: Expr) -> Expr:
+    return _rescaled(sums, scale * Parameter("weight_scale"), bias)
+
+
+@formula
+def rescale_channels(sums: Expr, scale: Expr, weight_scale: Expr, bias: Expr) -> Expr:
+    return _rescaled(sums, scale * weight_scale, bias)
+
+
+def _as_matrix(p: Program, view: View, rows: int, depth: int) -> View:
+    """Reshaped, which takes a copy only if row padding is in the way."""
+    axes = merge((extent, (stride,)) for extent, stride in zip(view.shape, view.strides, strict=True))
+    extents = [extent for extent, _ in axes]
+    strides = [stride for _, (stride,) in axes]
+    if extents[1:] == [depth] and strides[1:] == [view.itemsize]:
+        return view._replace(shape=(rows, depth), strides=tuple(strides))
+    is_dense = strides in ([], [view.itemsize])
+    if not is_dense:
+        view = p.copy(p.temporary(view.dtype, view.shape), view)
+    return view._replace(shape=(rows, depth), strides=(depth * view.itemsize, view.itemsize))
+
+
+def _bias(p: Program, dtype: str) -> View:
+    """An absent one is zeros of `dtype`."""
+    return p["bias"] if "bias" in p.problem.inputs else p.zeros(dtype, p["output"].shape[-1:])
+
+
+def _integer_matmul(p: Program, output: View, rows: View, weights: View) -> View:
+    m, n = output.shape
+    return p.add(MatMul(output, rows.insert(1, n), weights.insert(0, m)))
+
+
+def _chained_products(
+    p: Program, output: View, rows: View, weights: View, addend: View, bounds: tuple[float, float]
+) -> None:
+    """A long depth goes in pieces, each of which is the addend of the next."""
+    *batch, m, n = output.shape
+    depth, last = rows.shape[-1], rows.rank - 1
+    by_dots = weights.strides[-1] == weights.itemsize
+    primitive = MatMul if by_dots else OuterProducts
+    longest = LONGEST_PRODUCT if by_dots and m <= FEW_ROWS else LONGEST_CHAIN
+    for start in range(0, max(depth, 1), longest):
+        length = min(depth - start, longest)
+        left = rows.part(last, start, length).insert(last, n)
+        right = weights.part(last, start, length).insert(len(batch), m)
+        addend = addend.broadcast(output.shape)
+        if start + length < depth:
+            addend = p.add(primitive(p.temporary("f32", output.shape), left, right, addend))
+        else:
+            p.add(primitive(output, left, right, addend, *bounds))
+
+
+def _pieces_at_once(p: Program, output: View, weights: View) -> int:
+    """Into how many equal pieces to cut the depth, where the outputs alone would not fill the device."""
+    *batch, m, n = output.shape
+    depth = weights.shape[-1]
+    in_one_step = weights.strides[-1] == weights.itemsize or depth <= LONGEST_CHAIN
+    if not output.size or (m <= FEW_ROWS and in_one_step):  # such a step shares out the depth by itself
+        return 1
+    tiled = math.prod(batch) * round_up(m, TILE) * round_up(n, TILE)
+    most = min(OVERFILL * p.parallelism // tiled, depth // SHORTEST_PIECE, LONGEST_COLUMN)
+    counts = range(most, FEWEST_PIECES - 1, -1)
+    return next((count for count in counts if depth % (4 * count) == 0), 1)  # of whole vectors
+
+
+def float_matmul(
+    p: Program, output: View, rows: View, weights: View, addend: View, bounds: tuple[float, float] = UNBOUNDED
+) -> View:
+    """`rows` `[..., M, K]` are contiguous along the depth, and `weights` `[..., N, K]` along either axis."""
+    if addend.dtype != "f32":
+        addend = p.map(cast, p.temporary("f32", addend.shape), addend)
+    count = _pieces_at_once(p, output, weights)
+    if count == 1:
+        _chained_products(p, output, rows, weights, addend, bounds)
+        return output
+
+    def in_pieces(view: View) -> View:
+        last = view.rank - 1
+        return view.unfold(last, count, view.shape[last] // count).permute(last, *range(last), last + 1)
+
+    partials, zeros = p.temporary("f32", (count, *output.shape)), p.zeros("f32", output.shape[-1:])
+    _chained_products(p, partials, in_pieces(rows), in_pieces(weights), zeros, UNBOUNDED)
+    limits = {"low": bounds[0], "high": bounds[1]}
+    return p.add(
+        ReduceColumns(output, BIASED_SUM, partials.to_end(0), addend.broadcast(output.shape), limits)
+    )
+
+
+def _quantize_rows(p: Program, codes: View, rows: View) -> View:
+    """Returns each row's scale, in f32."""
+    largest = reduce(p, ABSOLUTE_MAXIMUM, p.temporary("f32", rows.shape[:1]), rows, [1])
+    scale = p.map(row_scale, p.temporary("f32", largest.shape), largest)
+    p.map(quantize, codes, rows, scale.insert(1, 1))
+    return scale
+
+
+def quantize_symmetric(p: Program) -> None:
+    p.map(cast, p["scale_factor"], _quantize_rows(p, p["output"], p["input"]))
+
+
+def matmul_s8(p: Program) -> None:
+    _integer_matmul(p, p["output"], p["input"], p["weights"])
+
+
+def _flattened_input(p: Program) -> View:
+    return _as_matrix(p, p["input"], p["output"].shape[0], p["weights"].shape[1])
+
+
+def fully_connected(p: Program) -> None:
+    bounds = ACTIVATIONS[p.attrs["activation"]]
+    float_matmul(p, p["output"], _flattened_input(p), p["weights"], _bias(p, "f32"), bounds)
+
+
+def fully_connected_hybrid(p: Program) -> None:
+    output, rows = p["output"], _flattened_input(p)
+    codes = p.temporary("s8", rows.shape)
+    scale = _quantize_rows(p, codes, rows).insert(1, 1)
+    sums = _integer_matmul(p, p.temporary("s32", output.shape), codes, p["weights"].codes())
+    bias = _bias(p, output.dtype)
+    low, high = ACTIVATIONS[p.attrs["activation"]]
+    weights = p.problem["weights"]
+    if weights.per_channel:
+        weight_scales = p.constant("f32", np.array(weights.scale, "f4"))
+        p.map(rescale_channels, output, sums, scale, weight_scales, bias, low=low, high=high)
+    else:
+        weight_scale, _ = weights.quantization
+        p.map(rescale, output, sums, scale, bias, weight_scale=weight_scale, low=low, high=high)
+
+
+def rnn(p: Program) -> None:
+    fed = float_matmul(p, p.temporary("f32", p["output"].shape), p["input"], p["weights"], p["bias"])
+    float_matmul(p, p["output"], p["state"], p["recurrent_weights"], fed, ACTIVATIONS[p.attrs["activation"]])
+
+
+def _taps(p: Program, axis: int, products: View) -> tuple[View, int]:
+    """`Fold`'s taps and step along one axis of the image.
+
+    From one product that lands on a position, the next is a pixel back and a stride on in the kernel.
+    """
+    pixels, pixel_bytes = products.shape[1 + axis], products.strides[1 + axis]
+    kernel, tap_bytes = products.shape[3 + axis], products.strides[3 + axis]
+    stride, padding = p.attrs["strides"][axis], p.attrs["padding"]
+    if padding == "same":
+        crop = max(kernel - stride, 0) // 2
+    else:
+        crop = 0 if padding == "valid" else padding[axis][0]
+    position = np.arange(p["output"].shape[1 + axis], dtype="i8") + crop
+    pixel = np.minimum(position // stride, pixels - 1)
+    tap = position - pixel * stride
+    taps_left = (kernel - tap + stride - 1) // stride
+    count = np.maximum(np.minimum(pixel + 1, taps_left), 0)
+    table = p.constant("s64", np.stack([pixel * pixel_bytes + tap * tap_bytes, count], 1))
+    return table.first(1), stride * tap_bytes - pixel_bytes
+
+
+def transpose_conv(p: Program) -> None:
+    """Every pixel times every tap in one product; then each output pixel adds up those that reach it."""
+    output = p["output"]
+    batch, height, width, depth = p["input"].shape
+    filters, *kernel, _ = p["weights"].shape
+    pixels, taps = batch * height * width, math.prod(kernel) * filters
+    products = p.temporary("f32", (pixels, taps))
+    weights = _as_matrix(p, p["weights"].permute(1, 2, 0, 3), taps, depth)
+    float_matmul(p, products, _as_matrix(p, p["input"], pixels, depth), weights, p.zeros("f32", [taps]))
+    products = products.unfold(1, *kernel, filters).unfold(0, batch, height, width)
+    row_taps, row_step = _taps(p, 0, products)
+    column_taps, column_step = _taps(p, 1, products)
+    first_products = products.first(4).first(3).part(1, 0, 1).part(2, 0, 1)
+    fold = Fold(
+        output,
+        first_products,
+        _bias(p, output.dtype),
+        row_taps.insert(1, 1, 1),
+        column_taps.insert(1, 1),
+        row_step,
+        column_step,
+    )
+    p.add(fold.with_views(lambda view: view.broadcast(output.shape)))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "quantize_symmetric": quantize_symmetric,
+    "matmul_s8": matmul_s8,
+    "fully_connected": fully_connected,
+    "fully_connected_hybrid": fully_connected_hybrid,
+    "rnn": rnn,
+    "transpose_conv": transpose_conv,
+}

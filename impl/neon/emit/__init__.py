@@ -1,0 +1,1 @@
+"""Emits LLVM vector code from Python."""

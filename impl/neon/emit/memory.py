@@ -1,0 +1,141 @@
+"""Loads and stores. Addresses are s64 values; given a `count`, only so many lanes are touched."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+
+from ...lowering.ir.elements import bit_width
+from .control import Variable, either, sweep, when
+from .target import INSTRUCTION_SET
+from .vector import (
+    BUILDER,
+    Value,
+    at_least,
+    at_most,
+    call,
+    clamp,
+    constant,
+    joined,
+    lane_numbers,
+    llvm_type,
+    type_suffix,
+)
+
+LINE = 64  # bytes in a cache line
+AHEAD = 2048  # bytes by which a large stream is prefetched
+_LEAST_MASKED_LOAD = {"AVX-512": 8, "AVX2": 32}  # bits in a lane
+_I32 = ir.IntType(32)
+
+
+def _pointer(address: Value, pointee: Any) -> Any:
+    return BUILDER.get().inttoptr(address.ir, pointee.as_pointer())
+
+
+def first_lanes(count: Value, lanes: int) -> Value:
+    narrow = "s8" if lanes > 16 else "s32"
+    return lane_numbers(lanes, narrow) < count.to(narrow)
+
+
+def _load_in_pieces(address: Value, dtype: str, lanes: int, count: Value) -> Value:
+    """One load for each bit of the count, where LLVM would branch for each lane."""
+    if lanes == 1:
+        return constant(0, dtype)
+    half = lanes // 2
+    rest = _load_in_pieces(address, dtype, half, count)
+    result = Variable(joined([rest, constant(0, dtype, half)]))
+    with when((count & half).differs(0)):
+        result.set(joined([load(address + (count & -lanes) * (bit_width(dtype) // 8), dtype, half), rest]))
+    return result.get()
+
+
+def _store_in_pieces(address: Value, value: Value, count: Value) -> None:
+    half = value.lanes // 2
+    if not half:
+        return
+    rest = Variable(value.shuffle(range(half)))
+    with when((count & half).differs(0)):
+        store(address + (count & -value.lanes) * (bit_width(value.dtype) // 8), rest.get())
+        rest.set(value.shuffle(range(half, value.lanes)))
+    _store_in_pieces(address, rest.get(), count)
+
+
+def load(address: Value, dtype: str, lanes: int = 1, count: Value | None = None) -> Value:
+    """Lanes past `count` are zero."""
+    kind = llvm_type(dtype, lanes)
+    pointer = _pointer(address, kind)
+    if count is None:
+        return Value(BUILDER.get().load(pointer, align=1), dtype)
+    if bit_width(dtype) < _LEAST_MASKED_LOAD.get(INSTRUCTION_SET, math.inf):
+        count = clamp(count, 0, lanes)
+        result = Variable(constant(0, dtype, lanes))
+        with either(count.equals(lanes)) as (whole, part):
+            with whole:
+                result.set(load(address, dtype, lanes))
+            with part:
+                result.set(_load_in_pieces(address, dtype, lanes, count))
+        return result.get()
+    name = f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0"
+    mask = first_lanes(count, lanes)
+    return Value(call(name, kind, pointer, _I32(1), mask.ir, constant(0, dtype, lanes).ir), dtype)
+
+
+def store(address: Value, value: Value, count: Value | None = None, stream: bool = False) -> None:
+    """`stream` bypasses the cache with a full vector, whose address must be aligned."""
+    builder = BUILDER.get()
+    pointer = _pointer(address, value.ir.type)
+    if count is not None and INSTRUCTION_SET != "AVX-512":  # AVX2 has masked stores, but AMD's are slow
+        with either(count >= value.lanes) as (whole, part):
+            with whole:
+                store(address, value)
+            with part:
+                _store_in_pieces(address, value, at_least(count, 0))
+    elif count is not None:
+        name = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
+        call(name, ir.VoidType(), value.ir, pointer, _I32(1), first_lanes(count, value.lanes).ir)
+    elif stream:
+        vector_bytes = value.lanes * bit_width(value.dtype) // 8
+        instruction = builder.store(value.ir, pointer, align=min(LINE, vector_bytes))
+        instruction.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+    else:
+        builder.store(value.ir, pointer, align=1)
+
+
+def prefetch(address: Value, cache_level: int = 2) -> None:
+    """Only a hint, so any address will do."""
+    read, locality, data = _I32(0), _I32(4 - cache_level), _I32(1)
+    call("llvm.prefetch.p0", ir.VoidType(), _pointer(address, ir.IntType(8)), read, locality, data)
+
+
+def stack(size: int) -> Value:
+    builder = BUILDER.get()
+    with builder.goto_entry_block():  # not numba's helper, which would zero it byte by byte
+        slot = builder.alloca(ir.ArrayType(ir.IntType(8), size))
+    slot.align = LINE
+    return Value(builder.ptrtoint(slot, ir.IntType(64)), "s64")
+
+
+def elements_to_alignment(address: Value, itemsize: int, alignment: int) -> Value:
+    return (-address & (alignment - 1)) // itemsize
+
+
+def write_row(
+    address: Value,
+    length: Value,
+    itemsize: int,
+    lanes: int,
+    stream: bool,
+    produce: Callable[[Value, Value | None], Value],
+) -> None:
+    """Fill a row with `produce(position, count)`. Streaming starts where the row reaches alignment."""
+
+    def write(position: Value, count: Value | None) -> None:
+        store(address + position * itemsize, produce(position, count), count, stream)
+
+    head = constant(0)
+    if stream:
+        head = at_most(elements_to_alignment(address, itemsize, min(LINE, lanes * itemsize)), length)
+        with when(head > 0):
+            write(constant(0), head)
+    sweep(head, length, lanes, write)

@@ -1,0 +1,144 @@
+"""Tile kernels that reduce: along contiguous rows, down columns, and to the k greatest."""
+
+from functools import partial, reduce
+
+from ...lowering.ir.elements import bit_width
+from ...lowering.ir.encodings import key_position, ordering_key
+from ..emit.control import Variable, loop, sweep
+from ..emit.memory import AHEAD, first_lanes, load, prefetch, stack, store
+from ..emit.printer import apply
+from ..emit.tile import LANES, RowReader, Tile
+from ..emit.vector import Value, at_least, at_most, constant, intrinsic, lane_numbers, where
+
+UNROLL = 4  # independent accumulators, or rows in flight, to hide the latency of an addition
+SEGMENT_BYTES = 16384  # of column accumulators, which should stay in the first-level cache
+MAX_BLOCKS = 256  # of a top-k row
+LEAST_KEY = -(2**63)
+
+
+class _Reducer:
+    """The expressions of the tile's reduction, as functions of values."""
+
+    def __init__(self, t: Tile) -> None:
+        self._tile = t
+        self._expressions = t.signature.reduction
+        self.type = self._expressions.identity.type
+        self.identity = constant(self._expressions.identity.value, self.type, LANES)
+
+    def term(self, x: Value, extra: Value | None, position: Value) -> Value:
+        optional = {"extra": extra} if extra else {}
+        return self._tile.evaluate(self._expressions.term, x=x, position=position, **optional)
+
+    def combine(self, a: Value, b: Value) -> Value:
+        return self._tile.evaluate(self._expressions.combine, a=a, b=b)
+
+    def finish(self, total: Value) -> Value:
+        return self._tile.for_output(self._tile.evaluate(self._expressions.finish, total=total))
+
+
+def _positions(first: Value) -> Value:
+    return lane_numbers(LANES, "u32") + first.to("u32")
+
+
+def rows(t: Tile) -> None:
+    reducer = _Reducer(t)
+    source = t["source"]
+    with loop(0, t.rows) as y:
+        row = source.row(y)
+        extra = t["extra"].read(t["extra"].row(y)) if "extra" in t.operands else None
+        totals = [Variable(reducer.identity) for _ in range(UNROLL)]
+
+        def add(total: Variable, position: Value, count: Value | None) -> None:
+            address = row + position * source.itemsize
+            prefetch(address + AHEAD)
+            term = reducer.term(source.read(address, LANES, count), extra, _positions(position))
+            if count is not None:
+                term = where(first_lanes(count, LANES), term, reducer.identity)
+            total.set(reducer.combine(total.get(), term))
+
+        unrolled = t.depth & -(UNROLL * LANES)
+        with loop(0, unrolled, UNROLL * LANES) as position:
+            for i, total in enumerate(totals):
+                add(total, position + i * LANES, None)
+        total = Variable(reduce(reducer.combine, (total.get() for total in totals)))
+        sweep(unrolled, t.depth, LANES, partial(add, total))
+        store(t["output"].row(y), reducer.finish(total.get().across(reducer.combine)))
+
+
+def columns(t: Tile) -> None:
+    reducer = _Reducer(t)
+    output, source = t["output"], t["source"]
+    total_bytes = bit_width(reducer.type) // 8
+    segment = SEGMENT_BYTES // total_bytes
+    totals = stack(SEGMENT_BYTES)
+    with loop(0, t.rows) as y, loop(0, t.columns, segment) as start:
+        row = source.row(y)
+        stop = at_most(start + segment, t.columns)
+        extras = RowReader(t["extra"], y, LANES) if "extra" in t.operands else None
+
+        def slot(x: Value) -> Value:
+            return totals + (x - start) * total_bytes
+
+        def add(levels: list[Value], x: Value, count: Value | None) -> None:
+            total = load(slot(x), reducer.type, LANES)
+            extra = extras.read(x, count) if extras else None
+            for level in levels:
+                value = source.read(row + level * source.depth_stride + x * source.itemsize, LANES, count)
+                total = reducer.combine(total, reducer.term(value, extra, level.to("u32")))
+            store(slot(x), total)
+
+        def finish(x: Value, count: Value | None) -> None:
+            total = load(slot(x), reducer.type, LANES)
+            store(output.row(y) + x * output.itemsize, reducer.finish(total), count)
+
+        with loop(start, stop, LANES) as x:
+            store(slot(x), reducer.identity)
+        unrolled = t.depth & -UNROLL
+        with loop(0, unrolled, UNROLL) as level:
+            sweep(start, stop, LANES, partial(add, [level + i for i in range(UNROLL)]))
+        with loop(unrolled, t.depth) as level:
+            sweep(start, stop, LANES, partial(add, [level]))
+        sweep(start, stop, LANES, finish)
+
+
+def top_k(t: Tile) -> None:
+    """Keeps the best key of each block of the row. Taking a winner costs one look at those, and one block."""
+    output, source, indices = t["output"], t["source"], t["indices"]
+    greater = partial(intrinsic, "smax")
+    balanced = intrinsic("sqrt", (t.depth * 4).to("f32")).to("s64")
+    block = (at_least(balanced, t.depth // MAX_BLOCKS + 1) + (LANES - 1)) & -LANES
+    blocks = (t.depth + block - 1) // block
+    bests = stack(8 * MAX_BLOCKS)
+    with loop(0, blocks, LANES) as first:
+        store(bests + first * 8, constant(LEAST_KEY, "s64", LANES))
+    with loop(0, t.rows) as y:
+        row = source.row(y)
+
+        def scan(number: Value, below: Value | None) -> None:
+            """Finds a block's best key, among those below a given one."""
+            best = Variable(constant(LEAST_KEY, "s64", LANES))
+
+            def look(position: Value, count: Value | None) -> None:
+                x = source.read(row + position * source.itemsize, LANES, count)
+                key = apply(ordering_key, x, _positions(position))
+                if count is not None:
+                    key = where(first_lanes(count, LANES), key, LEAST_KEY)
+                if below is not None:
+                    key = where(key < below, key, LEAST_KEY)
+                best.set(greater(best.get(), key))
+
+            sweep(number * block, at_most((number + 1) * block, t.depth), LANES, look)
+            store(bests + number * 8, best.get().across(greater))
+
+        with loop(0, blocks) as number:
+            scan(number, None)
+        with loop(0, t.parameters["k"]) as rank:
+            best = Variable(constant(LEAST_KEY, "s64", LANES))
+            with loop(0, blocks, LANES) as first:
+                best.set(greater(best.get(), load(bests + first * 8, "s64", LANES)))
+            winner = best.get().across(greater)
+            index = apply(key_position, winner)
+            position = index.to("s64")
+            store(indices.row(y) + rank * indices.itemsize, index)
+            store(output.row(y) + rank * output.itemsize, source.load(row + position * source.itemsize))
+            scan(position // block, winner)

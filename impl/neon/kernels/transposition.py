@@ -1,0 +1,135 @@
+"""The tile kernel that transposes: squares change places in registers, and gather in a block in the cache."""
+
+from itertools import product
+
+from ..emit.control import either, loop, when
+from ..emit.memory import LINE, elements_to_alignment, prefetch, stack, store, write_row
+from ..emit.target import REGISTER_BYTES
+from ..emit.tile import Tile
+from ..emit.vector import Value, at_most, constant, joined, transposed, where
+
+STRIP_BYTES = 512  # of each output row at a time; memory is slow to take shorter runs
+PITCH = STRIP_BYTES + LINE
+SQUARE_BYTES = 16  # every processor shuffles fastest within so many
+FEW_CHANNELS = (2, 3, 4)  # as in an RGB image
+
+
+def _pixels_at_once(t: Tile) -> int:
+    return min(REGISTER_BYTES // t["source"].itemsize, 16)
+
+
+def _stage(t: Tile, block: Value, pitch: Value, corner: Value, rows: Value, columns: Value) -> None:
+    """Transposes the source from `corner` on into the block."""
+    source = t["source"]
+    side, register = SQUARE_BYTES // source.itemsize, REGISTER_BYTES // source.itemsize
+
+    def by_squares(lanes: int) -> None:
+        with loop(0, columns, side) as wanted_x, loop(0, rows, lanes) as wanted_y:
+            # At the edges the last squares overlap those before them.
+            x, y = at_most(wanted_x, columns - side), at_most(wanted_y, rows - lanes)
+            first = corner + x * source.column_stride + y * source.itemsize
+            vectors = transposed([source.load(first + source.column_stride * i, lanes) for i in range(side)])
+            for square, i in product(range(0, lanes, side), range(side)):
+                row = vectors[i].shuffle(range(square, square + side))
+                store(block + (y + square + i) * pitch + x * source.itemsize, row)
+
+    with when((columns >= side) & (rows >= register)):
+        by_squares(register)
+    with when((columns >= side) & (rows >= side) & (rows < register)):
+        by_squares(side)
+    with when((columns < side) | (rows < side)), loop(0, rows) as y, loop(0, columns) as x:
+        element = source.load(corner + x * source.column_stride + y * source.itemsize)
+        store(block + y * pitch + x * source.itemsize, element)
+
+
+def _write_staged(t: Tile, target: Value, staged: Value, length: Value, upcoming: Value) -> None:
+    """For each line that it writes it asks for one of the source, so that memory works both ways at once."""
+    source = t["source"]
+    lanes = LINE // source.itemsize
+
+    def produce(x: Value, count: Value | None) -> Value:
+        if t.stream:
+            prefetch(upcoming + (x >> lanes.bit_length() - 1) * source.column_stride)
+        return source.load(staged + x * source.itemsize, lanes)
+
+    write_row(target, length, source.itemsize, lanes, t.stream, produce)
+
+
+def _in_one_run(t: Tile) -> None:
+    """The output's rows are short and touch one another, so a block of them is written as one."""
+    output, source = t["output"], t["source"]
+    lanes = LINE // source.itemsize
+    block = stack(lanes * PITCH)
+    with loop(0, t.rows, lanes) as top:
+        rows = at_most(t.rows - top, lanes)
+        _stage(t, block, output.row_stride, source.row(top), rows, t.columns)
+        _write_staged(t, output.row(top), block, rows * t.columns, source.row(top) + 2 * LINE)
+
+
+def _by_strips(t: Tile) -> None:
+    """Goes down each strip of the output by blocks that take one cache line of each column."""
+    output, source, itemsize = t["output"], t["source"], t["source"].itemsize
+    width, lanes = STRIP_BYTES // itemsize, LINE // itemsize
+    block = stack((lanes + 1) * PITCH)
+    # Only whole lines can be streamed. So each row's share of a strip is shifted to begin with a line,
+    # and the block has to reach further.
+    is_shifted = ((output.address | output.row_stride) & (LINE - 1 if t.stream else 0)).differs(0)
+    reach = where(is_shifted, width + lanes, width)
+    with loop(0, t.columns, width) as left, loop(0, t.rows, lanes) as top:
+        rows, columns = at_most(t.rows - top, lanes), at_most(t.columns - left, reach)
+        corner = source.row(top) + left * source.column_stride
+        _stage(t, block, constant(PITCH), corner, rows, columns)
+        next_strip = source.address + (left + width) * source.column_stride
+        upcoming = where(top + lanes < t.rows, corner + (2 * LINE - 1), next_strip)
+        with loop(0, rows) as y:
+            target = output.row(top + y) + left * itemsize
+            shift = where(is_shifted, elements_to_alignment(target, itemsize, LINE), 0)
+            start, end = where(left > 0, at_most(shift, columns), 0), at_most(shift + width, columns)
+            with when(is_shifted):
+                prefetch(upcoming + (y + width) * source.column_stride)
+            share = upcoming + y * (STRIP_BYTES // LINE) * source.column_stride
+            staged = block + y * PITCH + start * itemsize
+            _write_staged(t, target + start * itemsize, staged, end - start, share)
+
+
+def _interleave(t: Tile, channels: int) -> None:
+    """Planes become pixels."""
+    source, lanes = t["source"], _pixels_at_once(t)
+    with loop(0, t.rows, lanes) as wanted:
+        y = at_most(wanted, t.rows - lanes)
+        planes = joined(
+            [source.load(source.row(y) + source.column_stride * i, lanes) for i in range(channels)]
+        )
+        order = (channel * lanes + pixel for pixel in range(lanes) for channel in range(channels))
+        store(t["output"].row(y), planes.shuffle(order))
+
+
+def _separate(t: Tile, channels: int) -> None:
+    """Pixels become planes."""
+    output, source, lanes = t["output"], t["source"], _pixels_at_once(t)
+    with loop(0, t.columns, lanes) as wanted:
+        x = at_most(wanted, t.columns - lanes)
+        pixels = source.load(source.address + x * source.column_stride, channels * lanes)
+        for i in range(channels):
+            plane = pixels.shuffle(range(i, pixels.lanes, channels))
+            store(output.address + output.row_stride * i + x * output.itemsize, plane)
+
+
+def transpose(t: Tile) -> None:
+    output, source, most = t["output"], t["source"], max(FEW_CHANNELS)
+    rows_touch = output.row_stride.equals(t.columns * output.itemsize)
+    to_pixels = (t.columns > 1) & (t.columns <= most) & rows_touch
+    to_planes = (t.rows > 1) & (t.rows <= most) & source.column_stride.equals(t.rows * source.itemsize)
+    to_pixels &= t.rows >= _pixels_at_once(t)
+    to_planes &= t.columns >= _pixels_at_once(t)
+    for channels in FEW_CHANNELS:
+        with when(to_pixels & t.columns.equals(channels)):
+            _interleave(t, channels)
+        with when(to_planes & t.rows.equals(channels)):
+            _separate(t, channels)
+    is_one_run = rows_touch & (output.row_stride <= STRIP_BYTES)
+    with when((to_pixels | to_planes).equals(0)), either(is_one_run) as (then, otherwise):
+        with then:
+            _in_one_run(t)
+        with otherwise:
+            _by_strips(t)

@@ -1,0 +1,49 @@
+{# A work-item takes the same channels of a few neighbouring pixels, which share each load of the weights. #}
+{% import "common.cl" as c with context %}
+{% import "sliding.cl" as s with context %}
+{% set pixels = range(pixels_each) %}
+{{ c.plan() }}
+{{ s.windows() }}
+{% for n in ("", lanes) %}
+{% for name in ("source", "weights", "bias") %}
+{{ c.loader(name, n) }}
+{% endfor %}
+{{ c.storer(n) }}
+{% endfor %}
+{{ c.signature() }} {
+    if (get_global_id(0) >= p.items) return;
+{{ c.locate(one_row=true) }}
+    const long y = rest * {{ pixels_each }}L;
+{# Past the edge the last pixel is repeated, and is not stored. #}
+{% for k in pixels %}
+    const Window window{{ k }} = window_at(windows + {{ "min(y + %d, p.parameter.rows - 1)" % k if k else "y" }} * p.stride[1].windows);
+{% endfor %}
+    output += y * p.stride[1].output;
+{% for share, n in (("body", lanes), ("tail", "")) %}
+    {
+{{ c.span(share) }}
+        {{ c.walk() }} {
+            float{{ n }} total0 = {{ c.load("bias", "x", n) }}{% for k in pixels[1:] %}, total{{ k }} = total0{% endfor %};
+            global const char *tap_weights = {{ c.address("weights", "x", n) }};
+            for (int i = 0; i < p.parameter.window_height; i++) {
+                for (int j = 0; j < p.parameter.window_width; j++, tap_weights += p.depth_stride.weights) {
+                    global const char *tap = {{ c.address("source", "x", n) }} + (i * p.parameter.row_step + j * p.parameter.column_step);
+                    const float{{ n }} weight = load{{ n }}_weights(tap_weights);
+{% for k in pixels %}
+                    float{{ n }} value{{ k }} = 0;
+                    if ({{ s.is_inside("window%d" % k, "i", "j") }}) value{{ k }} = load{{ n }}_source(tap + window{{ k }}.corner);
+{% endfor %}
+{% for k in pixels %}
+                    total{{ k }} += value{{ k }} * weight;
+{% endfor %}
+                }
+            }
+{% for k in pixels %}
+{{ s.activate("total%d" % k, n) }}
+{% set address = c.address("output", "x", n) ~ (" + %d * p.stride[1].output" % k if k else "") %}
+            {{ "if (y + %d < p.parameter.rows) " % k if k }}store{{ n }}({{ address }}, total{{ k }});
+{% endfor %}
+        }
+    }
+{% endfor %}
+}

@@ -1,0 +1,2 @@
+{# The same, for rows that take a larger work-group. #}
+{% include "normalize_short.cl" %}

@@ -1,0 +1,50 @@
+{# One row times weights that are contiguous along the columns. A work-group takes a strip of them. Each work-item
+   sums four columns over a slice of the depth, and the slices are added at the end. #}
+{% import "common.cl" as c with context %}
+{% set strip = 4 * side %}
+{% set itemsize = operands.weights.itemsize %}
+{# Adds the work-item's levels, a batch at a time. `caller(line)` gives its four weights of one. #}
+{% macro add_levels() %}
+        const int step = {{ strip }}, last = p.depth;
+        _Pragma("unroll 1") for (int x = slice; x < last; x += step{{ c.times(batch) }}) {
+{{ c.clamp(batch, "int") }}
+{% for k in range(batch) %}
+            const float a{{ k }} = {{ c.load("source", c.clamped(k), "") }};
+            const float4 b{{ k }} = {{ caller("weights + %s * p.depth_stride.weights" % c.clamped(k)) }};
+{% endfor %}
+{% for k in range(batch) %}
+            sums = {{ c.position(k) }} < last ? sums + a{{ k }} * b{{ k }} : sums;
+{% endfor %}
+        }
+{% endmacro %}
+{{ c.plan() }}
+{{ c.loader("source", "") }}
+{{ c.loader("source", 4) }}
+{{ c.storer("") }}
+{{ c.signature() }} {
+    local float4 slices[{{ strip }}][{{ side }}];
+{{ c.locate_tile(strip, height=1) }}
+    const int across = get_local_id(0) % {{ side }}, slice = get_local_id(0) / {{ side }};
+    source += y * p.stride[1].source;
+    weights += x * {{ itemsize }};
+    float4 sums = 0;
+    // Past the edge, the last columns are read again.
+    if (((size_t)weights | p.depth_stride.weights | columns * {{ itemsize }}) % {{ 4 * itemsize }} == 0) {
+        const int place = min(4 * across, columns - 4) * {{ itemsize }};
+{% call(line) add_levels() %}load4_source({{ line }} + place){% endcall %}
+    } else {
+{% for j in range(4) %}
+        const int place{{ j }} = min(4 * across + {{ j }}, columns - 1) * {{ itemsize }};
+{% endfor %}
+{% call(line) add_levels() %}(float4)({% for j in range(4) %}load_source({{ line }} + place{{ j }}){{ ", " if not loop.last }}{% endfor %}){% endcall %}
+    }
+    slices[slice][across] = sums;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const int column = get_local_id(0);
+    if (column < columns) {
+        float total = 0;
+        for (int i = 0; i < {{ strip }}; i++) total += ((local float *)slices[i])[column];
+{{ c.finish_product("addend + y * p.stride[1].addend + (x + column) * 4") }}
+        store(output + y * p.stride[1].output + (x + column) * {{ operands.output.itemsize }}, total);
+    }
+}

@@ -1,0 +1,231 @@
+"""How each primitive shares a row among work-items."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import ClassVar, NamedTuple
+
+from opconform.reference.arithmetic import ceil_div, round_up
+
+from ..lowering.ir.fused import Attend, NormalizeColumns, NormalizeRows, Rotate
+from ..lowering.ir.loop import Loop
+from ..lowering.ir.pixels import Blend, Pool
+from ..lowering.ir.primitives import (
+    Copy,
+    Fold,
+    Gather,
+    Map,
+    MatMul,
+    OuterProducts,
+    ReduceColumns,
+    ReduceRows,
+    Search,
+    Step,
+    TopK,
+    Transpose,
+)
+from ..lowering.ir.sliding import Convolve, Depthwise
+from .source import COLUMN_SLOTS, PIXELS_EACH, Variant
+
+CPU_RUN = 8192  # elements for one work-item of a CPU
+WARP = 32
+ITEMS_PER_LINE = 8  # work-items whose 16-byte loads fill a cache line together
+
+
+class MatVec(MatMul, frozen=True):
+    """A product of so few rows that tiles would be mostly empty."""
+
+    name = "matvec"
+    parameter_types = {"low": "f32", "high": "f32"}
+    along_depth = True
+    keeps_axes = False
+
+
+class VecMat(OuterProducts, frozen=True):
+    """As `MatVec`, for weights that are contiguous along the columns."""
+
+    name = "vecmat"
+
+
+class Interleave(Transpose, frozen=True):
+    """A transposition into so few columns that squares would be mostly empty."""
+
+    name = "interleave"
+
+
+class NormalizeShort(NormalizeRows, frozen=True):
+    """Rows that are short enough to stay in the registers of a GPU's work-group."""
+
+    name = "normalize_short"
+    longest: ClassVar[int] = 4096
+
+
+class NormalizeMedium(NormalizeShort, frozen=True):
+    """The same with twice the work-items, which would slow shorter rows down."""
+
+    name = "normalize_medium"
+    longest = 8192
+
+
+class Row(NamedTuple):
+    """What the work-items of one row have to do."""
+
+    vectors: int  # in the body
+    tail: int  # elements after those
+    length: int  # elements in all
+    few_rows: bool  # too few to fill the device, so that there are work-items to spare
+
+    @property
+    def loads(self) -> int:
+        """Of the body, or of the tail if that is all."""
+        return self.vectors or self.length
+
+
+def _always(loop: Loop, variant: Variant) -> bool:
+    return True
+
+
+def _never(loop: Loop, variant: Variant) -> bool:
+    return False
+
+
+def _if_plain_copy(loop: Loop, variant: Variant) -> bool:
+    output_stride, source_stride, *index_strides = loop.strides[-1]
+    return source_stride == output_stride and not any(index_strides)
+
+
+def _if_pixels_align(loop: Loop, variant: Variant) -> bool:
+    assert isinstance(loop.step, Depthwise)
+    return not variant.gpu or loop.step.pixel_bytes % (variant.lanes * loop.step.source.itemsize) == 0
+
+
+def _if_taps_align(loop: Loop, variant: Variant) -> bool:
+    """A fold's taps lie whole rows apart."""
+    return not variant.gpu or loop.columns % variant.lanes == 0
+
+
+def _if_no_tail(loop: Loop, variant: Variant) -> bool:
+    return loop.depth % variant.lanes == 0
+
+
+def _if_partners_align(loop: Loop, variant: Variant) -> bool:
+    assert isinstance(loop.step, Rotate)
+    return not variant.gpu or loop.step.gap == 1 or loop.step.gap % variant.lanes == 0
+
+
+def _for_coalescing(items: int, row: Row) -> int:
+    """Whole warps for a long row, and enough for a cache line in a short one."""
+    if items > 8 * WARP:
+        return round_up(items, WARP)
+    return max(items, min(row.loads, ITEMS_PER_LINE))
+
+
+def _a_batch_each(row: Row, variant: Variant) -> int:
+    if not variant.gpu:
+        return ceil_div(row.length, CPU_RUN)
+    items = max(ceil_div(row.vectors, variant.batch), ceil_div(row.tail, variant.tail_batch))
+    return _for_coalescing(items, row)
+
+
+def _a_batch_or_a_scalar(row: Row, variant: Variant) -> int:
+    """For a row that is one pixel, and so seldom has a batch of scalars for each work-item."""
+    if not variant.gpu:
+        return ceil_div(row.length, CPU_RUN)
+    return _for_coalescing(max(ceil_div(row.vectors, variant.batch), row.tail), row)
+
+
+def _one_load_each(row: Row, variant: Variant, cpu_run: int = CPU_RUN) -> int:
+    if not variant.gpu:
+        return ceil_div(row.length, cpu_run)
+    return _for_coalescing(max(row.vectors, row.tail), row)
+
+
+def _whole_columns(row: Row, variant: Variant) -> int:
+    return _one_load_each(row, variant, cpu_run=COLUMN_SLOTS * variant.lanes)
+
+
+def _tree(row: Row, variant: Variant, loads_each: int) -> int:
+    """A power of two within one work-group, since they join their results in local memory."""
+    items = ceil_div(max(row.loads, 1), loads_each)
+    return min(variant.group, 1 << (items - 1).bit_length())
+
+
+def _one_tree(row: Row, variant: Variant) -> int:
+    if variant.gpu:
+        return _tree(row, variant, variant.batch if row.vectors or row.few_rows else variant.tail_batch)
+    return _tree(row, variant, 32 if row.few_rows else CPU_RUN)
+
+
+def _many_trees(row: Row, variant: Variant) -> int:
+    """Every winner of a top-k costs a tree, so it stays small."""
+    return _tree(row, variant, 16 if row.few_rows else 128)
+
+
+def _tile_side(variant: Variant) -> int:
+    return 8 * variant.side
+
+
+def _a_group_for_each_tile(row: Row, variant: Variant) -> int:
+    return ceil_div(row.length, _tile_side(variant))
+
+
+def _one_group(row: Row, variant: Variant) -> int:
+    return 1
+
+
+def _a_group_for_each_strip(row: Row, variant: Variant) -> int:
+    return ceil_div(row.length, 4 * variant.side)
+
+
+def _a_group_for_each_square(row: Row, variant: Variant) -> int:
+    return ceil_div(row.length, variant.transposed_side)
+
+
+def _a_group_for_each_block_of_queries(row: Row, variant: Variant) -> int:
+    return ceil_div(row.length, variant.attention_block.queries) * variant.group
+
+
+class Sharing(NamedTuple):
+    """With the default work-group size and loads in flight; a GPU's were measured on an H200."""
+
+    takes_vectors: Callable[[Loop, Variant], bool]
+    per_row: Callable[[Row, Variant], int]  # work-items, or work-groups if it is tiled
+    gpu_group: int = 128
+    gpu_batch: int = 2
+    cpu_group: int = 16
+    tile_side: Callable[[Variant], int] | None = None  # rows, if a work-group takes a tile of outputs
+    rows_each: int = 1  # that a work-item takes, if it does not
+
+
+SHARING: dict[type[Step], Sharing] = {
+    Copy: Sharing(_if_plain_copy, _a_batch_each),
+    Transpose: Sharing(
+        _never, _a_group_for_each_square, gpu_group=256, cpu_group=64, tile_side=attrgetter("transposed_side")
+    ),
+    Interleave: Sharing(
+        _never, _one_group, gpu_group=256, gpu_batch=1, cpu_group=64, tile_side=attrgetter("interleaved_rows")
+    ),
+    Gather: Sharing(_if_plain_copy, _a_batch_each),
+    Pool: Sharing(_always, _a_batch_or_a_scalar),
+    Blend: Sharing(_always, _a_batch_or_a_scalar),
+    Search: Sharing(_never, _a_batch_each),
+    Map: Sharing(_always, _a_batch_each),
+    ReduceRows: Sharing(_always, _one_tree, gpu_group=64, gpu_batch=8),
+    ReduceColumns: Sharing(_always, _whole_columns, gpu_batch=4),
+    TopK: Sharing(_never, _many_trees, gpu_batch=8),
+    MatMul: Sharing(_never, _a_group_for_each_tile, gpu_group=256, cpu_group=64, tile_side=_tile_side),
+    OuterProducts: Sharing(_never, _a_group_for_each_tile, gpu_group=256, cpu_group=64, tile_side=_tile_side),
+    Convolve: Sharing(_never, _a_group_for_each_tile, gpu_group=256, cpu_group=64, tile_side=_tile_side),
+    Depthwise: Sharing(_if_pixels_align, _one_load_each, rows_each=PIXELS_EACH),
+    VecMat: Sharing(
+        _never, _a_group_for_each_strip, gpu_group=256, gpu_batch=4, cpu_group=64, tile_side=lambda variant: 1
+    ),
+    MatVec: Sharing(_always, _one_tree, gpu_batch=8),
+    Fold: Sharing(_if_taps_align, _one_load_each),
+    NormalizeRows: Sharing(_always, _one_tree, gpu_group=256, gpu_batch=4),
+    NormalizeShort: Sharing(_if_no_tail, _one_tree, gpu_batch=4),
+    NormalizeMedium: Sharing(_if_no_tail, _one_tree, gpu_group=256, gpu_batch=4),
+    NormalizeColumns: Sharing(_always, _one_load_each),
+    Rotate: Sharing(_if_partners_align, _one_load_each),
+    Attend: Sharing(_never, _a_group_for_each_block_of_queries, cpu_group=64),
+}
+GPU_BATCH_EXCEPTIONS = {"columns-arg": 8}  # by a signature's family

@@ -1,0 +1,9 @@
+"""Each operator in PyTorch. No call reads a value on the host, so none waits for a GPU."""
+
+from ..copies import copying_adapters
+from . import attention, conversions, elementwise, images, lookups, movement, norms, products, reductions
+from .common import LIBRARY
+
+_FAMILIES = (lookups, movement, conversions, elementwise, reductions, norms, products, images, attention)
+ADAPTERS = {op: adapter for family in _FAMILIES for op, adapter in family.ADAPTERS.items()}
+ADAPTERS |= copying_adapters(LIBRARY)

@@ -1,0 +1,45 @@
+"""Widens and rounds real-valued bounds, which are held in f64."""
+
+import numpy as np
+
+from .dtypes import FLOAT, STORAGE, Array, bits
+from .errors import unknown
+
+
+def widen(low: Array, high: Array, error: Array) -> tuple[Array, Array]:
+    """Infinite and NaN results have no error, and a zero without one keeps its sign."""
+    keep = ~np.isfinite(error) | (error == 0)
+    return np.where(keep, low, low - error), np.where(keep, high, high + error)
+
+
+def nearest(values: Array, dtype: str) -> Array:
+    """f64 values rounded once to a float type, with ties to even."""
+    storage = STORAGE[dtype]
+    if storage.kind == "f":
+        return np.asarray(values, storage)
+    # ml_dtypes would round to f32 first. That is harmless if an inexact f32 is made odd, and so is no tie.
+    single = np.asarray(values, "f4")
+    toward_exact = np.where(values > single, np.float32(np.inf), np.float32(-np.inf))
+    even_and_inexact = (bits(single) & 1 == 0) & (single != values)
+    return np.where(even_and_inexact, np.nextafter(single, toward_exact), single).astype(storage)
+
+
+def round_ends(low: Array, high: Array, dtype: str) -> tuple[Array, Array]:
+    """A type narrower than f32 may be reached through f32 or, with wider arithmetic, directly."""
+    if dtype not in FLOAT:
+        raise ValueError(unknown("float dtype", dtype, FLOAT))
+    low, high = np.asarray(low), np.asarray(high)
+    if dtype != "f32":
+        # Rounding is monotonic, so the outer of the two ways can be chosen before it.
+        low, high = np.minimum(low, low.astype("f4")), np.maximum(high, high.astype("f4"))
+    return nearest(low, dtype), nearest(high, dtype)
+
+
+def from_integers(values: Array) -> Array:
+    """As f64 values that round to any narrower float just as the integers do."""
+    if values.itemsize < 8:
+        return values.astype("f8")
+    # Past 2^53, the bits that f64 cannot hold are replaced by one that says whether any was set.
+    spare = 0x7FF
+    sticky = np.where(values & spare, values & ~spare | spare + 1, values)
+    return np.where((values > 2**53) | (values < -(2**53)), sticky, values).astype("f8")

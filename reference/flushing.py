@@ -1,0 +1,62 @@
+"""What a device may give if it flushes subnormal f32 values to zero."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .conventions import Conventions
+from .dtypes import F32_TINY, FLOAT, STORAGE, Array, comparable, float_info
+from .expected import Expected, LaterCheck
+
+# The subnormals of f16 are normal in f32, but those of bf16 are not.
+_FLUSHABLE = {STORAGE[name] for name in FLOAT if float(float_info(STORAGE[name]).tiny) == F32_TINY}
+
+
+def is_flushable(values: Array) -> bool:
+    return values.dtype in _FLUSHABLE
+
+
+def below_normal(values: Array) -> Array:
+    return np.asarray(np.abs(comparable(values)) < F32_TINY)
+
+
+def flushed(operand: Array) -> Array:
+    if not is_flushable(operand):
+        return operand
+    return np.where(below_normal(operand), np.copysign(operand.dtype.type(0), operand), operand)
+
+
+def extreme(results: Array, conventions: Conventions) -> Expected:
+    """Elements that comparisons chose. To a device that flushes, all subnormals equal zero, yet it may store
+    the one that it chose as it is."""
+    if not (conventions.flush_subnormals and is_flushable(results)):
+        return Expected.exactly(results)
+    reach, ties = np.asarray(F32_TINY, results.dtype), below_normal(results)
+    return Expected(np.where(ties, -reach, results), np.where(ties, reach, results))
+
+
+def or_flushed(kept: Expected, from_flushed: Expected) -> Expected:
+    """Accepts what follows from the operands as they are or flushed, and either result flushed in turn."""
+    if kept.compare == "bits":
+        return kept
+    # OpenCL leaves the sign of a flushed result open. A true zero still has to keep its own.
+    results = [
+        Expected(_zeroed(one.low, zero), _zeroed(one.high, zero), one.compare)
+        for one in (kept, from_flushed)
+        for zero in (0.0, -0.0)
+        if is_flushable(one.low)
+    ]
+    later = tuple(_unless_flushing_explains(check, from_flushed) for check in kept.later)
+    return replace(kept, also=(*kept.also, from_flushed, *results), later=later)
+
+
+def _unless_flushing_explains(check: LaterCheck, from_flushed: Expected) -> LaterCheck:
+    def complaint(got: Array) -> str:
+        words = check.complaint(got)
+        return words if words and any(other.complaint(got) for other in from_flushed.later) else ""
+
+    return check._replace(complaint=complaint)
+
+
+def _zeroed(values: Array, zero: float) -> Array:
+    return np.where(below_normal(values) & (comparable(values) != 0), values.dtype.type(zero), values)

@@ -1,0 +1,125 @@
+"""Operators that change the type of each element."""
+
+from typing import Literal
+
+import numpy as np
+
+from ..conventions import Conventions
+from ..dtypes import ANY, FLOAT, INTEGER, QUANTIZED, S32, STORAGE, Array
+from ..errors import require
+from ..expected import Expected, elementwise
+from ..floats import from_integers, widen
+from ..operator import Arrays, Attribute, Operator, Problem
+from ..rounding import (
+    TIE_SLACK,
+    UNIT_ROUNDOFF,
+    dequantize,
+    f32,
+    is_power_of_two,
+    leaves_f32,
+    to_float,
+    to_integer,
+    to_quantized,
+)
+from ..tensor import Tensor
+from .axes import require_shape
+
+
+def convert(values: Array, source: Tensor, target: Tensor, conventions: Conventions) -> Expected:
+    """A saturating cast."""
+    if source.dtype in QUANTIZED:
+        values = dequantize(values, source).astype("f4")
+    elif source.dtype == "bool":
+        values = (values != 0).astype("u1")
+    is_integer = values.dtype.kind in "iu"
+    if target.dtype == "bool":
+        return Expected.exactly((values != 0).astype("u1"))
+    if target.dtype in INTEGER:
+        return to_integer(values if is_integer else np.trunc(values.astype("f8")), target.dtype, conventions)
+    if target.dtype in FLOAT and is_integer and values.itemsize > 2:  # f32 may not hold it
+        real = from_integers(values)
+        return to_float(real, real, target.dtype)
+    if target.dtype in FLOAT:
+        rounded = values.astype("f4").astype(STORAGE[target.dtype])
+        return Expected(rounded, rounded, "signed" if source.dtype in FLOAT else "value")
+    exact = is_power_of_two(source.quantization[0]) and is_power_of_two(target.quantization[0])
+    return to_quantized(values.astype("f4").astype("f8"), target, conventions, 0 if exact else TIE_SLACK)
+
+
+class _Conversion(Operator):
+    family = "conversions"
+
+
+class Cast(_Conversion):
+    """Converts to the output's dtype; a quantized input is first dequantized in f32. To a float: nearest,
+    ties to even, directly or through f32. To an integer: toward zero, then saturate, and NaN gives 0;
+    `"wrap"` keeps the low bits, and is valid only between integers. To bool: 1 unless zero. To quantized:
+    `x / scale` to nearest, ties to even, plus the zero point, saturated; NaN gives the zero point."""
+
+    name = "cast"
+    inputs = {"input": ANY}
+    attrs = {"overflow": Attribute(Literal["saturate", "wrap"], "saturate")}
+    chosen_output = "type"
+
+    def infer(self, p: Problem) -> Tensor:
+        return p["input"].like(p["input"].shape)
+
+    def check_outputs(self, p: Problem) -> None:
+        integers = p["input"].dtype in INTEGER and p["output"].dtype in INTEGER
+        require(integers or p.attrs["overflow"] != "wrap", "wrap is valid only from integer to integer")
+
+    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
+        output = p["output"]
+
+        def low_bits(values: Array) -> Expected:
+            # Unlike a conversion to a signed type, one to an unsigned type is modular on every CPU.
+            return Expected.exactly(values.astype(f"u{output.itemsize}").view(STORAGE[output.dtype]))
+
+        if p.attrs["overflow"] == "wrap":
+            return elementwise(low_bits, x["input"])
+        return elementwise(lambda values: convert(values, p["input"], output, conventions), x["input"])
+
+
+class MultiplyScaleFactor(_Conversion):
+    """`output[r, c] = input[r, c] * scale_factor[r] * multiplier`, in `scale_factor`'s dtype. The products
+    are taken in f32, in any order. An `input` of rank 1 is one row."""
+
+    name = "multiply_scale_factor"
+    inputs = {"input": S32, "scale_factor": FLOAT}
+    attrs = {"multiplier": Attribute(float, 1.0)}
+    flat_tensors = ("scale_factor",)
+
+    def infer(self, p: Problem) -> Tensor:
+        shape = p["input"].shape
+        require(len(shape) in (1, 2), "input must have rank 1 or 2")
+        require_shape("scale_factor", p["scale_factor"], shape[0] if len(shape) == 2 else 1)
+        return p["scale_factor"].like(shape)
+
+    def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
+        multiplier = f32(p.attrs["multiplier"])
+        first_product = 0 if is_power_of_two(multiplier) else UNIT_ROUNDOFF * (1 + 2 * UNIT_ROUNDOFF)
+        # Whole numbers up to 2^31 cannot take factors of moderate magnitude out of f32's range.
+        factors = np.abs(np.append(x["scale_factor"].astype("f8"), multiplier))
+        extreme = ((factors > 2.0**40) | (factors < 2.0**-40)).any()
+
+        def scaled(values: Array, scale: Array) -> Expected:
+            values, scale = values.astype("f8"), scale.astype("f8")
+            exact = values * scale * multiplier
+            conversion = np.where(values.astype("f4") == values, 0, UNIT_ROUNDOFF)
+            error = np.abs(exact) * (conversion + first_product)
+            result = to_float(*widen(exact, exact, error), p["output"].dtype)
+            if not extreme:
+                return result
+            products = (values * scale, values * multiplier, scale * multiplier)
+            return result.unless(np.logical_or.reduce([leaves_f32(product) for product in products]))
+
+        return elementwise(scaled, x["input"], x["scale_factor"][:, None])
+
+    def operands(self, p: Problem, x: Arrays, index: tuple[int, ...]) -> dict[str, Array]:
+        return {
+            "input": x["input"][index],
+            "scale_factor": x["scale_factor"][index[0] if len(index) == 2 else 0],
+        }
+
+
+OPERATORS = (Cast(), MultiplyScaleFactor())

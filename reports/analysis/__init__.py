@@ -1,0 +1,1 @@
+"""What is derived from a record: the verdict, tallies, speeds and comparisons."""

@@ -1,0 +1,186 @@
+"""What changed between two runs."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..record.record import Result
+from .gate import PASSING, UNFINISHED, Row, Verdict, missing_shards
+
+LEAST_SAMPLES = 8
+CONFIDENCE = 3.0  # standard errors
+
+
+class Change(NamedTuple):
+    """Another status, or a worse failure. `old` or `new` is "missing" where a run lacks the case."""
+
+    device: str
+    case: str
+    old: str
+    new: str
+    message: str
+    regression: bool
+
+
+class Timing(NamedTuple):
+    device: str
+    case: str
+    old_us: float
+    new_us: float
+    ratio: float  # new over old
+    verdict: str  # faster, slower, same, or cannot tell
+
+
+@dataclass
+class Comparison:
+    threshold: float  # percent
+    differences: list[str]  # between the machines, drivers and settings
+    problems: list[str]  # each fails the comparison
+    changes: list[Change]
+    timings: list[Timing]
+
+    @property
+    def exit_status(self) -> int:
+        worse = any(c.regression for c in self.changes) or any(t.verdict == "slower" for t in self.timings)
+        return 1 if worse or self.problems else 0
+
+    @property
+    def summary(self) -> str:
+        regressions = sum(change.regression for change in self.changes)
+        words = [f"{regressions} regressions", f"{len(self.changes) - regressions} other changes"]
+        words += [f"{count} {verdict}" for verdict, count in Counter(t.verdict for t in self.timings).items()]
+        return f"{'FAILED' if self.exit_status else 'PASSED'}: {', '.join(words)}"
+
+
+def median_error(samples: Sequence[float]) -> float:
+    """The relative standard error of the median of independent samples, from their quartiles."""
+    if len(samples) < 2 or min(samples) <= 0:
+        return math.inf
+    low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+    return 0.93 * (high - low) / median / math.sqrt(len(samples))
+
+
+def _verdict(least: float, ratio: float, most: float, threshold: float) -> str:
+    """The true ratio lies between `least` and `most`.
+
+    A change needs `ratio` past the threshold, and that whole interval past half of it. "same" needs the
+    whole interval within the threshold.
+    """
+    limit, half = 1 + threshold / 100, 1 + threshold / 200
+    if ratio > limit and least > half:
+        return "slower"
+    if ratio < 1 / limit and most < 1 / half:
+        return "faster"
+    return "same" if least >= 1 / limit and most <= limit else "cannot tell"
+
+
+def verdict_across_runs(old: Sequence[float], new: Sequence[float], threshold: float) -> str:
+    """A run's samples share the machine's state, so the doubt is their quartiles and not a standard error."""
+    if min(len(old), len(new)) < LEAST_SAMPLES or not min(*old, *new):
+        return "cannot tell"
+    (old_low, old_median, old_high), (low, median, high) = (statistics.quantiles(s, n=4) for s in (old, new))
+    verdict = _verdict(low / old_high, median / old_median, high / old_low, threshold)
+    # Noise only adds time, and can last for most of a run. One sample as fast as the other run's shows that.
+    disturbed = (verdict == "slower" and min(new) <= old_high) or (verdict == "faster" and min(old) <= high)
+    return "cannot tell" if disturbed else verdict
+
+
+def verdict_in_pairs(other: Sequence[float], own: Sequence[float], threshold: float) -> str:
+    """For samples that were taken alternately, so that drift cancels in each ratio."""
+    if not len(own) == len(other) >= LEAST_SAMPLES or not min(*other, *own):
+        return "cannot tell"
+    ratios = [a / b for a, b in zip(own, other, strict=True)]
+    ratio, doubt = statistics.median(ratios), 1 + CONFIDENCE * median_error(ratios)
+    return _verdict(ratio / doubt, ratio, ratio * doubt, threshold)
+
+
+def _differences(old: Verdict, new: Verdict) -> Iterator[str]:
+    def facts(verdict: Verdict) -> dict[str, str]:
+        header = verdict.parts[0].header
+        known = {name: str(getattr(header, name)) for name in ("host", "version", "seed", "command")}
+        known["suite"] = str(verdict.revision)
+        for name in old.devices.keys() & new.devices.keys():
+            device = verdict.devices[name]
+            own = {
+                "description": device.description,
+                "allowances": " ".join(device.allowances),
+                **device.details,
+            }
+            known |= {f"{name}, {key}": value for key, value in own.items()}
+        return known
+
+    before, after = facts(old), facts(new)
+    for key in sorted(before.keys() | after.keys()):
+        if before.get(key) != after.get(key):
+            yield f"{key}: {before.get(key) or 'none'} -> {after.get(key) or 'none'}"
+    yield from (f"{name} is new" for name in new.devices if name not in old.devices)
+
+
+def _is_broken(row: Row | None) -> bool:
+    return row is not None and row.result.status not in ("pass", "skip")
+
+
+def _is_regression(old: Row | None, new: Row | None) -> bool:
+    if new is None or new.status == "skip":
+        return True
+    if old is None or not _is_broken(old) or old.status == "error":
+        return _is_broken(new)
+    return old.status in ("xfail", "fail", "flaky") and new.status in ("fail", "crash", "timeout", "error")
+
+
+def _worsening(old: Result, new: Result) -> str:
+    """How a failure has become worse while it stayed a failure, as a baseline would judge it."""
+    if not old.status == new.status == "fail":
+        return ""
+    if old.kind != new.kind:
+        return f"the kind of failure was {old.kind}, and is {new.kind}"
+    return f"{old.wrong} elements were wrong, and now {new.wrong} are" if new.wrong > old.wrong else ""
+
+
+def _change(device: str, case: str, old: Row | None, new: Row | None, old_revision: int) -> Change | None:
+    before = old.status if old else "missing"
+    after = new.status if new else "missing"
+    worsening = _worsening(old.result, new.result) if old and new else ""
+    if (before == after and not worsening) or (not old and after in PASSING):
+        return None
+    if new and new.result.was_run and new.result.revision > old_revision:
+        # The suite has become stronger, which does not show that the device has become worse.
+        return Change(device, case, before, after, f"newer than the old run: {new.result.message}", False)
+    if worsening:
+        return Change(device, case, before, after, worsening, True)
+    return Change(device, case, before, after, new.message if new else "", _is_regression(old, new))
+
+
+def _gaps(run: Verdict) -> Iterator[str]:
+    """What a run lacks. A regression could hide there."""
+    yield from missing_shards(run.parts)
+    if not all(part.end for part in run.parts):
+        yield UNFINISHED
+    elif count := sum(not row.result.was_run for row in run.rows):
+        yield f"{count} cases were never run; `--resume` runs them"
+
+
+def compare_runs(old: Verdict, new: Verdict, threshold: float) -> Comparison:
+    problems = [f"the device {name} is missing" for name in old.devices if name not in new.devices]
+    problems += [f"the old run: {gap}" for gap in _gaps(old)]
+    problems += [f"the new run: {problem}" for problem in dict.fromkeys([*new.problems, *_gaps(new)])]
+    comparison = Comparison(threshold, list(_differences(old, new)), problems, [], [])
+    old_revisions = {
+        device.name: part.header.revision for part in old.parts for device in part.header.devices
+    }
+    before, after = ({(row.result.device, row.result.case): row for row in run.rows} for run in (old, new))
+    for device, case in before | after:
+        was, now = before.get((device, case)), after.get((device, case))
+        if device in new.devices and (
+            change := _change(device, case, was, now, old_revisions.get(device, old.revision))
+        ):
+            comparison.changes.append(change)
+        # One launch beside other workers, as `run` times it, says nothing about a change in speed.
+        if was and now and was.result.samples_us and now.result.samples_us and was.result.time_us:
+            old_us, new_us = was.result.time_us, now.result.time_us or 0.0
+            verdict = verdict_across_runs(was.result.samples_us, now.result.samples_us, threshold)
+            comparison.timings.append(Timing(device, case, old_us, new_us, new_us / old_us, verdict))
+    return comparison

@@ -1,0 +1,79 @@
+"""Figures that are derived from times: bandwidth, the share of a ceiling, and ratios between devices."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..record.record import Result
+from .comparison import verdict_in_pairs
+from .gate import Verdict
+
+CACHED_BYTES = 8 << 20  # smaller cases are timed with a warm cache, and held against the cache's bandwidth
+SUSPECT_FRACTION = 1.25  # noise and the mix of reads and writes explain up to here
+PAIRED_THRESHOLD = 5.0  # percent
+
+
+class Speed(NamedTuple):
+    gbps: float | None = None
+    gflops: float | None = None
+    ceiling_fraction: float | None = None
+    spread: float | None = None  # the samples' interquartile range over their median
+    speedup: float | None = None  # the fastest other device's time over this one's
+    paired: str = ""  # this one against that: faster, slower, same or cannot tell
+
+    @property
+    def suspect(self) -> bool:
+        return (self.ceiling_fraction or 0) > SUSPECT_FRACTION
+
+
+def geometric_mean(values: Iterable[float | None]) -> float | None:
+    positive = [value for value in values if value]
+    return statistics.geometric_mean(positive) if positive else None
+
+
+def least_seconds(result: Result, rates: dict[str, float]) -> float:
+    """What the device's ceilings allow. Bytes that are both read and written count as a copy."""
+    assert result.work
+    read, written, operations = result.work
+    both = min(read, written)
+    memory = 2 * both / rates["copy"] + (read - both) / rates["read"] + (written - both) / rates["write"]
+    if read + written < CACHED_BYTES:
+        memory = min(memory, (read + written) / rates["cached"])
+    # A processor can do four products of bytes in the place of one of floats.
+    products_per_flop = 4 if result.op in ("matmul_s8", "fully_connected_hybrid") else 1
+    return max(memory, operations / rates["flops"] / products_per_flop, 1 / rates["latency"])
+
+
+def _spread(samples: tuple[float, ...]) -> float | None:
+    if len(samples) < 2 or not min(samples):
+        return None
+    low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+    return (high - low) / median
+
+
+def speeds(verdict: Verdict) -> dict[tuple[str, str], Speed]:
+    """By device and case, for each passing case with a time. Ratios and ceilings come only from `bench`."""
+    rates = {ceilings.device: ceilings.rates for part in verdict.parts for ceilings in part.ceilings}
+    timed = [
+        row.result for row in verdict.rows if row.status == "pass" and row.result.time_us and row.result.work
+    ]
+    sampled = defaultdict(list)
+    for result in timed:
+        if result.samples_us:
+            sampled[result.case].append(result)
+    figures = {}
+    for result in timed:
+        assert result.time_us and result.work
+        seconds, (read, written, operations) = result.time_us / 1e6, result.work
+        others = (other for other in sampled.get(result.case, ()) if other is not result)
+        rival = min(others, key=lambda other: other.time_us or 0, default=None)
+        figures[result.device, result.case] = Speed(
+            (read + written) / seconds / 1e9,
+            operations / seconds / 1e9 if operations else None,
+            least_seconds(result, rates[result.device]) / seconds if result.device in rates else None,
+            _spread(result.samples_us),
+            (rival.time_us or 0) / result.time_us if rival else None,
+            verdict_in_pairs(rival.samples_us, result.samples_us, PAIRED_THRESHOLD) if rival else "",
+        )
+    return figures

@@ -1,0 +1,1 @@
+"""What is stored: run records and baselines."""

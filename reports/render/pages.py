@@ -1,0 +1,59 @@
+"""What the HTML pages share: the templates, and tables packed for a page's script."""
+
+import base64
+import gzip
+from pathlib import Path
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from ..analysis.tallies import MARKS
+from .table import Columns, converted
+from .text import clipped, printable
+
+MOST_IN_A_CELL = 300  # characters
+
+
+def duration(microseconds: float) -> str:
+    if microseconds >= 1e6:
+        return f"{figure(microseconds / 1e6)} s"
+    if microseconds >= 1e3:
+        return f"{figure(microseconds / 1e3)} ms"
+    return f"{figure(microseconds)} µs"
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def packed(columns: Columns) -> str:
+    """Compressed, which keeps the page small, and in base64, in which no text can end the element."""
+
+    def shown(value: object) -> object:
+        if isinstance(value, str):
+            return clipped(value, MOST_IN_A_CELL)
+        return float(f"{value:.4g}") if isinstance(value, float) else value
+
+    table = {name: converted(column, shown) for name, column in columns.items()}
+    return base64.b64encode(gzip.compress(msgspec.json.encode(table), 2, mtime=0)).decode()
+
+
+def _harmless(value: object) -> object:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def write_page(template: str, path: Path, **context: object) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        finalize=_harmless,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["marks"] = MARKS
+    environment.filters.update(thousands="{:,}".format, duration=duration, figure=figure, clipped=clipped)
+    path.write_text(environment.get_template(template).render(context), "utf-8")

@@ -1,0 +1,82 @@
+"""`report.html`: one file, with no network. Only the charts and the table of all results use scripts."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from opconform.reference.dtypes import ANY
+
+from ..analysis.gate import Verdict, tally
+from ..analysis.speed import SUSPECT_FRACTION, Speed
+from ..analysis.tallies import Matrix, reasons, standing
+from .failures import Group, failure_groups
+from .pages import packed, write_page
+from .table import Columns
+from .text import repro_command
+
+MOST_GROUPS = 200  # of failures
+_SHOWN = ("device", "op", "case", "status", "message", "host", "bytes", "range_used", "time_us")
+
+
+def _shades(picture: Sequence[str]) -> dict[int, str]:
+    """For each digit of `Result.picture` but 0, an SVG path over the cells that have it."""
+    paths: dict[int, str] = defaultdict(str)
+    for y, row in enumerate(picture):
+        for run in re.finditer(r"([1-9])\1*", row):
+            paths[int(run[1])] += f"M{run.start()} {y}h{len(run[0])}v1H{run.start()}z"
+    return paths
+
+
+def _facts(verdict: Verdict) -> dict[str, dict[str, list[str]]]:
+    """By device, every value of each fact: its shards may have run on unlike machines."""
+    facts: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for part in verdict.parts:
+        for device in part.header.devices:
+            hosts = {result.host for result in part.results if result.device == device.name} - {""}
+            facts[device.name]["host"] |= hosts or {part.header.host}
+            for name, value in {**device.details, "description": device.description}.items():
+                facts[device.name][name].add(value)
+    return {device: {name: sorted(values) for name, values in of.items()} for device, of in facts.items()}
+
+
+def _anchors(groups: Sequence[Group]) -> dict[tuple[str, str, str], int]:
+    """For each chip of the overview, the number of the first group that it counts."""
+    anchors: dict[tuple[str, str, str], int] = {}
+    for number, group in enumerate(groups, 1):
+        anchors.setdefault((group.device, group.op, group.label), number)
+    return anchors
+
+
+def write_run_page(
+    verdict: Verdict, figures: Mapping[tuple[str, str], Speed], table: Columns, path: Path
+) -> None:
+    groups = failure_groups(verdict)
+    shown = {name: table[name] for name in (*_SHOWN, *Speed._fields)}
+    shown["status"] = [row.label for row in verdict.rows]
+    write_page(
+        "run.html.j2",
+        path,
+        verdict=verdict,
+        failed=bool(verdict.exit_status),
+        header=verdict.parts[0].header,
+        devices=verdict.devices,
+        facts=_facts(verdict),
+        counts=tally(verdict.rows),
+        matrix=Matrix(verdict),
+        groups=groups,
+        anchors=_anchors(groups[:MOST_GROUPS]),
+        most_groups=MOST_GROUPS,
+        reasons={status: reasons(verdict, status) for status in ("skip", "xfail")},
+        models={model.path: model for part in verdict.parts for model in part.header.models},
+        ceilings={line.device: line.rates for part in verdict.parts for line in part.ceilings},
+        speeds=figures,
+        suspects=sum(speed.suspect for speed in figures.values()),
+        results=packed(shown),
+        suspect_fraction=SUSPECT_FRACTION,
+        dtypes=ANY,
+        standing=standing,
+        shades=_shades,
+        repro=partial(repro_command, verdict, path.parent),
+    )

@@ -1,0 +1,195 @@
+"""What a run prints when it ends."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from ..analysis.comparison import Comparison
+from ..analysis.gate import FAILING, UNGATED, Row, Verdict, tally
+from ..analysis.speed import Speed, geometric_mean, speeds
+from ..record.record import Ceilings, ModelCoverage, Note
+from .text import printable, repro_command
+
+SHOWN_PER_GROUP, SHOWN_GROUPS = 2, 12
+SHOWN_CHANGES = 40
+MOST_COLUMNS = 6  # of devices; more would be too narrow to read
+
+
+def say(console: Console, text: str, style: str = "") -> None:
+    """As plain text and unwrapped, so that commands can be pasted."""
+    console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def table(*headers: str) -> Table:
+    return Table(
+        *(Column(Text(printable(header)), overflow="fold") for header in headers),
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+    )
+
+
+def add_row(into: Table, *cells: str | Text) -> None:
+    into.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in cells))
+
+
+def describe_failure(row: Row) -> str:
+    result = row.result
+    return "\n    ".join(
+        [f"{row.status.upper()} {result.device} {result.case}", row.message, *result.examples]
+    )
+
+
+def describe_coverage(models: Iterable[ModelCoverage]) -> Iterator[str]:
+    for model in models:
+        yield f"{model.path}: {model.covered} of {model.nodes} nodes are covered"
+        if model.folded:
+            yield f"  {model.folded} more are folded, since they only compute shapes"
+        for reason, nodes in sorted(model.uncovered.items(), key=lambda item: -len(item[1])):
+            named = ", ".join(nodes[:2])[:80]
+            if len(nodes) > 2:
+                named += ", ..."
+            yield f"  {len(nodes)} not covered: {reason} ({named})"
+
+
+def print_coverage(console: Console, models: Iterable[ModelCoverage]) -> None:
+    for line in describe_coverage(models):
+        say(console, line, "" if line.startswith(" ") else "bold")
+
+
+def print_notes(console: Console, notes: Iterable[Note]) -> None:
+    for note in notes:
+        say(console, f"{note.device or 'Note'}: {note.text}", "yellow")
+
+
+def _print_failures(
+    console: Console, verdict: Verdict, folder: Path, failures: list[Row], style: str
+) -> None:
+    groups = defaultdict(list)
+    for row in sorted(failures, key=lambda row: not row.result.was_run):
+        groups[row.result.device, row.result.op, row.status, row.result.kind].append(row)
+    for (device, op, status, _), rows in list(groups.items())[:SHOWN_GROUPS]:
+        for row in rows[:SHOWN_PER_GROUP]:
+            say(console, describe_failure(row), style)
+            if command := repro_command(verdict, folder, row.result):
+                say(console, f"    {command}")
+        if len(rows) > SHOWN_PER_GROUP:
+            say(console, f"... and {len(rows) - SHOWN_PER_GROUP} more {status} of {op} on {device}\n")
+    if len(groups) > SHOWN_GROUPS:
+        say(console, f"... and {len(groups) - SHOWN_GROUPS} more groups of failures, in the report")
+
+
+def _counts_cell(rows: list[Row]) -> Text:
+    counts = tally(rows)
+    if counts.keys() & FAILING:
+        style = "red"
+    elif "pass" in counts and UNGATED not in counts:
+        style = "green"
+    else:
+        style = "yellow"
+    return Text(", ".join(f"{count} {label}" for label, count in counts.items()) or "-", style)
+
+
+def _conformance(verdict: Verdict) -> Table:
+    rows: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in verdict.rows:
+        rows[row.result.op][row.result.device].append(row)
+    if len(verdict.devices) > MOST_COLUMNS:
+        totals = table("device", "all operators")
+        for name in verdict.devices:
+            add_row(totals, name, _counts_cell([row for each in rows.values() for row in each[name]]))
+        return totals
+    grid = table("operator", *verdict.devices)
+    for op, by_device in rows.items():
+        add_row(grid, op, *(_counts_cell(by_device[name]) for name in verdict.devices))
+    return grid
+
+
+def _figures(speed: Speed) -> list[str]:
+    formats = (
+        ("{:.1f}", speed.gbps),
+        ("{:.2f}?" if speed.suspect else "{:.2f}", speed.ceiling_fraction),
+        ("{:.2f}x", speed.speedup),
+    )
+    return [form.format(value) if value else "" for form, value in formats]
+
+
+def _mean_speed(figures: list[Speed]) -> Speed:
+    return Speed(
+        gbps=geometric_mean(speed.gbps for speed in figures),
+        ceiling_fraction=geometric_mean(speed.ceiling_fraction for speed in figures),
+        speedup=geometric_mean(speed.speedup for speed in figures),
+    )
+
+
+def _describe_ceilings(ceilings: Ceilings) -> str:
+    rates = ceilings.rates
+    memory = ", ".join(f"{name} {rates[name] / 1e9:.1f}" for name in ("read", "write", "copy", "cached"))
+    rest = f"{rates['flops'] / 1e9:.0f} GFLOP/s; launch {1e6 / rates['latency']:.1f} us"
+    return f"Ceilings of {ceilings.device}: {memory} GB/s; {rest}"
+
+
+def _print_speeds(console: Console, verdict: Verdict) -> None:
+    figures = speeds(verdict)
+    for part in verdict.parts:
+        for ceilings in part.ceilings:
+            say(console, _describe_ceilings(ceilings))
+    for name in verdict.devices:
+        grid = table(name, "time us", "spread", "GB/s", "of ceiling", "vs best other", "")
+        timed = {row.result.case: row.result for row in verdict.rows if row.result.device == name}
+        own = {case: figures[name, case] for case in timed if (name, case) in figures}
+        for case, speed in own.items():
+            time, spread = f"{timed[case].time_us:.1f}", f"{speed.spread or 0:.0%}"
+            add_row(grid, case, time, spread, *_figures(speed), speed.paired)
+        for label, word in (("geometric mean of large-*", "/large"), ("geometric mean", "")):
+            if chosen := [speed for case, speed in own.items() if word in case]:
+                add_row(grid, label, "", "", *_figures(_mean_speed(chosen)))
+        console.print(grid)
+    if any(speed.suspect for speed in figures.values()):
+        say(console, "? Well over the ceiling: that time or that ceiling was measured wrongly.", "yellow")
+
+
+def print_verdict(console: Console, verdict: Verdict, folder: Path) -> None:
+    print_notes(console, verdict.notes)
+    _print_failures(console, verdict, folder, verdict.ungated_failures, "yellow")
+    _print_failures(console, verdict, folder, verdict.failures, "red")
+    if verdict.parts[0].header.command == "bench":
+        _print_speeds(console, verdict)
+    print_coverage(console, verdict.parts[0].header.models)
+    console.print(_conformance(verdict))
+    for name, device in verdict.devices.items():
+        if device.allowances:
+            say(console, f"Allowed on {name}: {', '.join(device.allowances)}")
+    reasons = Counter((row.result.device, row.message) for row in verdict.rows if row.status == "skip")
+    for (name, reason), count in reasons.most_common(5):
+        say(console, f"Skipped on {name}, {count} times: {reason}")
+    if notice := verdict.ungated_notice:
+        say(console, notice, "yellow")
+    for problem in verdict.problems:
+        say(console, problem, "red")
+    say(console, verdict.summary, "bold red" if verdict.exit_status else "bold green")
+    say(console, f"Report: {folder / 'report.html'}")
+
+
+def print_comparison(console: Console, comparison: Comparison) -> None:
+    for difference in comparison.differences:
+        say(console, f"Differs: {difference}", "yellow")
+    changes = sorted(comparison.changes, key=lambda change: not change.regression)
+    for change in changes[:SHOWN_CHANGES]:
+        words = f"{change.old} -> {change.new}: {change.device} {change.case} {change.message}"
+        say(console, words.rstrip(), "red" if change.regression else "")
+    if len(changes) > SHOWN_CHANGES:
+        say(console, f"... and {len(changes) - SHOWN_CHANGES} more changes; --out writes them all")
+    if comparison.timings:
+        grid = table("device", "case", "old us", "new us", "new/old", "verdict")
+        for t in comparison.timings:
+            verdict = Text(t.verdict, {"slower": "red", "faster": "green"}.get(t.verdict, ""))
+            add_row(grid, t.device, t.case, f"{t.old_us:.1f}", f"{t.new_us:.1f}", f"{t.ratio:.2f}", verdict)
+        console.print(grid)
+    for problem in comparison.problems:
+        say(console, problem, "red")
+    say(console, comparison.summary, "bold red" if comparison.exit_status else "bold green")

@@ -1,0 +1,43 @@
+"""Text from case files, plug-ins and drivers, made harmless for each place that shows it."""
+
+import re
+import shlex
+from pathlib import Path
+
+from ..analysis.gate import Verdict
+from ..record.record import Result
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# In many countries a spreadsheet also starts a cell after a semicolon.
+_FORMULA = re.compile(r"(^|[;\t\n])(?=[ \"]*[=+@-])")
+
+
+def printable(text: str) -> str:
+    """Control characters spelt out: a terminal would obey them, and XML cannot hold them."""
+    return text if text.isprintable() else _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def clipped(text: str, most: int) -> str:
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def not_a_formula(text: str) -> str:
+    return _FORMULA.sub(r"\1'", text)
+
+
+def code_span(text: str, most: int = 200) -> str:
+    """Markdown in which nothing is a link, a mention or the end of a table's cell."""
+    words = " ".join(clipped(text, most).replace("`", "'").replace("|", "¦").split())
+    return f"`{words}`" if words else ""
+
+
+def repro_command(verdict: Verdict, folder: Path, result: Result) -> str:
+    """Empty if there is nothing to reproduce."""
+    if not result.definition:
+        return ""
+    header = next(p.header for p in verdict.parts if any(d.name == result.device for d in p.header.devices))
+    run = str(folder) if not str(folder).startswith("-") else f"./{folder}"
+    return shlex.join(
+        ["opconform", "repro", run, result.case, "-d", result.device, *header.flags, "--out", "repro"]
+    )

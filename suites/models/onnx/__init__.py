@@ -1,0 +1,1 @@
+"""Reads .onnx models. Each family of nodes has a module, whose `NODES` say which cases they are."""

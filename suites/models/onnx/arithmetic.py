@@ -1,0 +1,57 @@
+"""The .onnx nodes of broadcasting arithmetic, comparison and selection, and the simple activations."""
+
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+
+from opconform.reference.dtypes import FLOAT, STORAGE
+
+from ...literals import spell
+from ..build import bind, plain, with_its_exponent
+from ..graph import Binding, Node, Translate
+from ..value import Value, need
+from .elementwise import binary
+
+_RELATIONS = {"Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge"}
+
+
+def _pow(node: Node) -> Binding:
+    base, exponent = node[0], node[1]
+    if exponent.dtype == base.dtype or base.dtype not in FLOAT:
+        return with_its_exponent(binary("pow", node))
+    need(exponent.is_small_constant and exponent.values.size == 1, "its exponent has another type")
+    number = exponent.values.item()
+    converted = Value.filled(base.dtype, exponent.shape, number)
+    need(converted.values.item() == number, f"its exponent is not exact in {base.dtype}")
+    return with_its_exponent(bind("pow", [base, converted], node.output))
+
+
+def _clip(node: Node) -> Binding:
+    """A bound that is left out is the type's last finite number, so an infinity does not pass."""
+    need(node[0].dtype in FLOAT or not node[0].dtype, f"input is {node[0].dtype}, not a float")
+    largest = float(ml_dtypes.finfo(STORAGE[node[0].dtype or "f32"]).max)
+
+    def bound(position: int, name: str, otherwise: float) -> float:
+        operand = node.optional(position)
+        return float(operand.values.item() if operand else node.attr(name, otherwise))
+
+    low, high = spell(np.array([bound(1, "min", -largest), bound(2, "max", largest)]))
+    return bind("clamp", [node[0]], node.output, low=low, high=high)
+
+
+NODES: dict[str, Translate] = {
+    "Add": partial(binary, "add"),
+    "Sum": partial(binary, "add"),
+    "Sub": partial(binary, "sub"),
+    "Mul": partial(binary, "mul"),
+    "Min": partial(binary, "minimum"),
+    "Max": partial(binary, "maximum"),
+    "Pow": _pow,
+    **{kind: partial(binary, "compare", relation=relation) for kind, relation in _RELATIONS.items()},
+    "IsNaN": lambda node: bind("compare", [node[0], node[0]], node.output, relation="ne"),
+    "Where": plain("select"),
+    "Relu": plain("clamp", low=0.0),
+    "Clip": _clip,
+    "LeakyRelu": lambda node: bind("leaky_relu", [node[0]], node.output, alpha=node.attr("alpha")),
+}

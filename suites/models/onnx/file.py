@@ -1,0 +1,108 @@
+"""Reads an .onnx file as data. No runtime sees it, and files that it refers to are not opened."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from opconform.reference.errors import BadInput
+
+from ..graph import Graph, Node
+from . import (
+    arithmetic,
+    attention,
+    conversions,
+    elementwise,
+    images,
+    movement,
+    products,
+    reductions,
+    resizing,
+    shaping,
+)
+from .shapes import MEASURES, SHAPE_ARITHMETIC, Scope, kind_of, text_of
+
+_FAMILIES = (
+    movement,
+    shaping,
+    conversions,
+    elementwise,
+    reductions,
+    products,
+    images,
+    arithmetic,
+    attention,
+    resizing,
+)
+NODES = {kind: translate for family in _FAMILIES for kind, translate in family.NODES.items()}
+# The tables follow each operator up to this operator set. A later one may change a meaning or a default.
+NEWEST_OPSET = 29
+
+
+def read(path: Path, dims: Mapping[str, int]) -> Graph:
+    content = path.read_bytes()
+    try:
+        model = onnx.load_model_from_string(content)
+        if not model.HasField("graph") or not model.opset_import:
+            raise DecodeError("it has no graph, or names no operator set")
+        scope = Scope(model, dims)
+        nodes = list(_nodes(model.graph, scope))
+    except (DecodeError, LookupError, TypeError, ValueError) as error:
+        raise BadInput(
+            f"{path}: truncated, damaged or not an .onnx model; it ends at byte {len(content)} ({error})"
+        ) from None
+    return Graph(nodes, NODES, MEASURES, SHAPE_ARITHMETIC, frozenset(scope.symbols))
+
+
+def _attribute(attribute: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    if attribute.type == attribute.STRINGS:
+        return list(map(text_of, value))
+    return text_of(value) if attribute.type == attribute.STRING else value
+
+
+def _obstacle(node: onnx.NodeProto, schema: onnx.defs.OpSchema | None, opset: int) -> str:
+    """Why the node's meaning is not known, if it is not."""
+    if opset > onnx.defs.onnx_opset_version():
+        return f"the installed onnx does not know operator set {opset}"
+    if schema is None or schema.deprecated:
+        return f"operator set {opset} does not have it"
+    if schema.since_version > NEWEST_OPSET:
+        return f"its version {schema.since_version} is newer than this reader"
+    strangers = [attribute.name for attribute in node.attribute if attribute.name not in schema.attributes]
+    if strangers or len(node.input) > schema.max_input:
+        return (
+            f"in operator set {opset} it has no {strangers[0] if strangers else f'input {schema.max_input}'}"
+        )
+    return ""
+
+
+def _node(node: onnx.NodeProto, number: int, scope: Scope) -> Node:
+    schema = scope.schema(node)
+    declared = schema.attributes if schema else {}
+    attrs = {attribute.name: _attribute(attribute) for attribute in node.attribute}
+    attrs.pop("consumed_inputs", None)  # an early hint that an input's memory may be reused
+    return Node(
+        text_of(node.name or next(filter(None, node.output), f"node{number}")),
+        kind_of(node),
+        [scope.value(name) if name else None for name in node.input],
+        [scope.value(name) for name in node.output],
+        attrs,
+        {name: _attribute(one.default_value) for name, one in declared.items() if one.default_value.type},
+        schema.since_version if schema else 0,
+        _obstacle(node, schema, scope.opsets.get("", 0)),
+    )
+
+
+def _nodes(graph: onnx.GraphProto, scope: Scope) -> Iterator[Node]:
+    """With those in branches and loops. A Constant is data, not a node."""
+    scope.enter(graph)
+    for number, node in enumerate(graph.node):
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _nodes(attribute.g, scope)
+        scope.infer(node)
+        if kind_of(node) != "Constant":
+            yield _node(node, number, scope)

@@ -1,0 +1,116 @@
+"""The .onnx nodes that slide a window over an image."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from opconform.reference.arithmetic import ceil_div
+
+from ..build import bind
+from ..graph import Binding, Node, Translate
+from ..value import Value, need
+from .operands import channels_last
+
+
+def _for_both_axes(numbers: Sequence[int], default: int) -> list[int]:
+    """A signal has attributes for one axis, and its image's rows get the default."""
+    return [default, default, *numbers][-2:]
+
+
+def _steps(node: Node, name: str) -> list[int]:
+    return _for_both_axes(node.attr(name, []), 1)
+
+
+def _pads(node: Node) -> list[list[int]]:
+    """ONNX lists all those before, then all those after."""
+    pads = node.attr("pads", [])
+    need(node.attr("auto_pad") == "NOTSET" or not any(pads), "it has both auto_pad and pads")
+    before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+    return [list(pair) for pair in zip(_for_both_axes(before, 0), _for_both_axes(after, 0), strict=True)]
+
+
+def _sliding(node: Node, window: Sequence[int]) -> dict[str, Any]:
+    """The attributes of a convolution or a pool that say where its windows lie."""
+    strides, dilations, automatic = _steps(node, "strides"), _steps(node, "dilations"), node.attr("auto_pad")
+    attrs, pads = {"strides": strides, "dilations": dilations}, _pads(node)
+    if automatic in ("NOTSET", "VALID"):
+        return attrs | {"padding": pads if any(map(any, pads)) else "valid"}
+    axes = zip(channels_last(node[0]).shape[1:3], window, strides, dilations, strict=True)
+    totals = [
+        (ceil_div(extent, stride) - 1) * stride + (taps - 1) * dilation + 1 - extent
+        for extent, taps, stride, dilation in axes
+    ]
+    need(min(totals) >= -1, "its padding is negative, and some runtimes then shift the windows")
+    odd_cell_first = [[ceil_div(max(total, 0), 2), max(total, 0) // 2] for total in totals]
+    return attrs | {"padding": {"SAME_UPPER": "same", "SAME_LOWER": odd_cell_first}[automatic]}
+
+
+def _filters(node: Node) -> Value:
+    kernel = list(node[1].shape[2:])
+    need(node.attr("kernel_shape", kernel) == kernel, "its kernel_shape is not that of its weights")
+    return channels_last(node[1])
+
+
+def _conv(node: Node) -> Binding:
+    image, weights, groups = channels_last(node[0]), _filters(node), node.attr("group")
+    output, attrs = channels_last(node.output), _sliding(node, weights.shape[1:3])
+    if groups > 1 and groups == image.shape[3] and weights.shape[3] == 1:
+        by_channel = weights.transposed(3, 1, 2, 0)
+        return bind("depthwise_conv2d", [image, by_channel, node.optional(2)], output, **attrs)
+    return bind("conv2d", [image, weights, node.optional(2)], output, groups=groups, **attrs)
+
+
+def _pool(op: str, node: Node, **attrs: bool) -> Binding:
+    node.ignore("storage_order")  # of the indices, which no operator gives
+    image, output = channels_last(node[0]), channels_last(node.output)
+    window, ceil_mode = _steps(node, "kernel_shape"), bool(node.attr("ceil_mode"))
+    need(not ceil_mode or node.attr("auto_pad") == "NOTSET", "runtimes differ on ceil_mode with auto_pad")
+    return bind(op, [image], output, window=window, ceil_mode=ceil_mode, **_sliding(node, window), **attrs)
+
+
+def _average_pool(node: Node) -> Binding:
+    return _pool("average_pool2d", node, count_padding=bool(node.attr("count_include_pad")))
+
+
+def _leading_crops(node: Node, full: Sequence[int], kept: Sequence[int]) -> list[int]:
+    """What a ConvTranspose cuts from the start of each axis, to get from `full` extents to `kept` ones."""
+    automatic, pads = node.attr("auto_pad"), _pads(node)
+    added = _for_both_axes(node.attr("output_padding", []), 0)
+    if not node.attr("output_shape", []) and not automatic.startswith("SAME"):
+        return [before for before, _ in pads]
+    need(automatic == "NOTSET" or not any(added), "runtimes differ on output_padding with auto_pad")
+    totals = [max(whole + more - left, 0) for whole, more, left in zip(full, added, kept, strict=True)]
+    # Runtimes apply the later rule to the earlier operator sets too, whose text says the opposite.
+    even = not any(total % 2 for total in totals)
+    need(even or node.version >= 11, "before operator set 11, it is unclear which end loses the odd cell")
+    return [total // 2 if automatic == "SAME_UPPER" else ceil_div(total, 2) for total in totals]
+
+
+def _conv_transpose(node: Node) -> Binding:
+    """Its padding gets a name where it amounts to one of TensorFlow's."""
+    need(_steps(node, "dilations") == [1, 1], "it is dilated")
+    # onnx leaves axes out of the output's shape if `output_shape` is smaller than the input.
+    need(len(node.output.shape) == len(node[0].shape), "onnx does not infer its output's shape")
+    image, output = channels_last(node[0]), channels_last(node.output)
+    weights = _filters(node).transposed(3, 1, 2, 0)
+    need(node.attr("group") == 1, "it has groups")
+    strides = _steps(node, "strides")
+    axes = list(zip(image.shape[1:3], strides, weights.shape[1:3], strict=True))
+    full = [(extent - 1) * stride + kernel for extent, stride, kernel in axes]
+    crops = _leading_crops(node, full, output.shape[1:3])
+    same_extents = tuple(extent * stride for extent, stride, _ in axes)
+    same_crops = [max(kernel - stride, 0) // 2 for _, stride, kernel in axes]
+    same = output.shape[1:3] == same_extents and crops == same_crops
+    sizes = zip(full, crops, output.shape[1:3], strict=True)
+    pairs = [[crop, whole - crop - kept] for whole, crop, kept in sizes]
+    padding = "same" if same else pairs if any(map(any, pairs)) else "valid"
+    inputs = [image, weights, node.optional(2)]
+    return bind("transpose_conv", inputs, output, strides=strides, padding=padding)
+
+
+NODES: dict[str, Translate] = {
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "MaxPool": partial(_pool, "max_pool2d"),
+    "AveragePool": _average_pool,
+}

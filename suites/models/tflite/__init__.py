@@ -1,0 +1,1 @@
+"""Reads .tflite models. Each family of nodes has a module, whose `NODES` say which cases they are."""

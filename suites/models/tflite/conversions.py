@@ -1,0 +1,42 @@
+"""The .tflite nodes that change the type of each element."""
+
+from opconform.reference.dtypes import QUANTIZED
+from opconform.reference.rounding import is_power_of_two
+
+from ..build import bind, c_cast
+from ..graph import Binding, Node, Translate
+from ..value import Value, need
+
+
+def codes_of_one_scale(value: Value) -> Value:
+    need(value.quantized_axis is None, "a tensor has a scale for each channel")
+    return value.codes()
+
+
+def _cast(node: Node) -> Binding:
+    """CAST ignores quantization."""
+    node.ignore("in_data_type", "out_data_type")  # the tensors have them
+    return c_cast(codes_of_one_scale(node[0]), codes_of_one_scale(node.output))
+
+
+def _quantize(node: Node) -> Binding:
+    """LiteRT's reference kernels round ties away from zero, and its others to even."""
+    binding = bind("cast", [node[0]], node.output)
+    source, target = binding.case.resolve()[0].tensors.values()
+    need(target.dtype in QUANTIZED, "its output has no scale")
+    ratio = source.quantization[0] / target.quantization[0]
+    if source.dtype in QUANTIZED:
+        need(ratio.is_integer(), "LiteRT requantizes in fixed point, and so rounds twice")
+    else:
+        need(source.dtype == "f32", f"its input is {source.dtype}, not f32")
+        # At any other scale, `cast` accepts both neighbours of a tie.
+        need(not is_power_of_two(ratio), "its scale is a power of two, and LiteRT rounds ties either way")
+    return binding
+
+
+def _dequantize(node: Node) -> Binding:
+    need(node[0].dtype not in ("u8", "s8", "s16"), "its input has no scale")
+    return bind("cast", [node[0]], node.output)
+
+
+NODES: dict[str, Translate] = {"CAST": _cast, "QUANTIZE": _quantize, "DEQUANTIZE": _dequantize}
