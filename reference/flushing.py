@@ -1,6 +1,8 @@
 """What a device may give if it flushes subnormal f32 values to zero."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
@@ -26,6 +28,19 @@ def flushed(operand: Array) -> Array:
     return np.where(below_normal(operand), np.copysign(operand.dtype.type(0), operand), operand)
 
 
+def flushings(x: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    """The inputs with one, all but one, or all of those that have subnormals flushed.
+
+    A device need not flush them alike: bf16 dot products flush their factors, but not a bias that is added
+    afterwards. Up to three inputs, these are all the choices.
+    """
+    names = [name for name, values in x.items() if is_flushable(values) and _subnormal(values).any()]
+    for count in range(1, len(names) + 1):
+        if count == 1 or count >= len(names) - 1:
+            for chosen in combinations(names, count):
+                yield {**x, **{name: flushed(x[name]) for name in chosen}}
+
+
 def extreme(results: Array, conventions: Conventions) -> Expected:
     """Elements that comparisons chose. To a device that flushes, all subnormals equal zero, yet it may store
     the one that it chose as it is."""
@@ -35,28 +50,33 @@ def extreme(results: Array, conventions: Conventions) -> Expected:
     return Expected(np.where(ties, -reach, results), np.where(ties, reach, results))
 
 
-def or_flushed(kept: Expected, from_flushed: Expected) -> Expected:
-    """Accepts what follows from the operands as they are or flushed, and either result flushed in turn."""
+def or_flushed(kept: Expected, from_flushed: Sequence[Expected]) -> Expected:
+    """Accepts what follows from the operands as they are or flushed, and each result flushed in turn."""
     if kept.compare == "bits":
         return kept
     # OpenCL leaves the sign of a flushed result open. A true zero still has to keep its own.
     results = [
         Expected(_zeroed(one.low, zero), _zeroed(one.high, zero), one.compare)
-        for one in (kept, from_flushed)
+        for one in (kept, *from_flushed)
         for zero in (0.0, -0.0)
         if is_flushable(one.low)
     ]
     later = tuple(_unless_flushing_explains(check, from_flushed) for check in kept.later)
-    return replace(kept, also=(*kept.also, from_flushed, *results), later=later)
+    return replace(kept, also=(*kept.also, *from_flushed, *results), later=later)
 
 
-def _unless_flushing_explains(check: LaterCheck, from_flushed: Expected) -> LaterCheck:
+def _unless_flushing_explains(check: LaterCheck, from_flushed: Sequence[Expected]) -> LaterCheck:
     def complaint(got: Array) -> str:
         words = check.complaint(got)
-        return words if words and any(other.complaint(got) for other in from_flushed.later) else ""
+        fits = (not any(other.complaint(got) for other in one.later) for one in from_flushed)
+        return "" if not words or any(fits) else words
 
     return check._replace(complaint=complaint)
 
 
+def _subnormal(values: Array) -> Array:
+    return np.asarray(below_normal(values) & (comparable(values) != 0))
+
+
 def _zeroed(values: Array, zero: float) -> Array:
-    return np.where(below_normal(values) & (comparable(values) != 0), values.dtype.type(zero), values)
+    return np.where(_subnormal(values), values.dtype.type(zero), values)

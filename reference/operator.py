@@ -12,7 +12,7 @@ from .conventions import Conventions
 from .dtypes import FLOAT, QUANTIZED, STORAGE, Array
 from .errors import Invalid, require
 from .expected import Expected
-from .flushing import flushed, or_flushed
+from .flushing import flushings, or_flushed
 from .tensor import Tensor
 
 Arrays = Mapping[str, Array]
@@ -219,10 +219,10 @@ def validate_outputs(operator: Operator, p: Problem, inferred: Mapping[str, Tens
 def expect(operator: Operator, p: Problem, x: Arrays, conventions: Conventions) -> dict[str, Expected]:
     """The accepted values of each output."""
     expected = _golden(operator, p, x, conventions)
-    if not conventions.flush_subnormals:
+    if not conventions.flush_subnormals or all(one.compare == "bits" for one in expected.values()):
         return expected
-    from_flushed = _golden(operator, p, {name: flushed(values) for name, values in x.items()}, conventions)
-    return {name: or_flushed(expected[name], from_flushed[name]) for name in expected}
+    from_flushed = [_golden(operator, p, operands, conventions) for operands in flushings(x)]
+    return {name: or_flushed(expected[name], [each[name] for each in from_flushed]) for name in expected}
 
 
 def _golden(operator: Operator, p: Problem, x: Arrays, conventions: Conventions) -> dict[str, Expected]:

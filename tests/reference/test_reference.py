@@ -73,6 +73,23 @@ def test_flushing_frees_the_sign_of_flushed_results_only():
     assert wanted.accepts(f32(0, -0.0, 0, -0.0)).tolist() == [True, True, False, True]
 
 
+def test_each_input_may_be_flushed_or_kept_by_itself():
+    """bf16 dot products flush their factors, and then an f32 addition keeps the bias."""
+    tiny = 2.0**-126
+    x = {"input": f32(1, 0.5)[None] * tiny, "weights": f32(64, 64)[None], "bias": f32(0.25) * tiny}
+    wanted = accepted("fully_connected", Conventions(flush_subnormals=True), **x)
+    sums = [96.25, 96, 64.25, 64, 80, 32.25, 0]
+    assert [each for each in sums if wanted.accepts(f32(each)[None] * tiny).item()] == [96.25, 96, 64.25, 64]
+
+
+def test_either_operand_of_a_quotient_may_be_flushed():
+    operands = {"x": np.full(5, 2.0**-130, "f4"), "y": np.full(5, 2.0**-131, "f4")}
+    got = f32(2, NAN, 0, INF, 1)
+    assert accepted("div", **operands).accepts(got).tolist() == [True, False, False, False, False]
+    flushing = accepted("div", Conventions(flush_subnormals=True), **operands)
+    assert flushing.accepts(got).tolist() == [True, True, True, True, False]
+
+
 def test_division_ulps():
     near = (f32(1) / f32(3)).view("i4") + np.arange(-4, 5, dtype="i4")
     operands = {"x": np.ones(9, "f4"), "y": np.full(9, 3, "f4")}
