@@ -50,6 +50,14 @@ def extreme(results: Array, conventions: Conventions) -> Expected:
     return Expected(np.where(ties, -reach, results), np.where(ties, reach, results))
 
 
+def or_passed(result: Expected, values: Array, conventions: Conventions) -> Expected:
+    """For `x if x >= 0 else ...`. To a device that flushes, a negative subnormal is not below zero, so it
+    may be passed on as it is."""
+    if not (conventions.flush_subnormals and is_flushable(values)):
+        return result
+    return replace(result, also=(Expected.exactly(np.where(below_normal(values), values, result.low)),))
+
+
 def or_flushed(kept: Expected, from_flushed: Sequence[Expected]) -> Expected:
     """Accepts what follows from the operands as they are or flushed, and each result flushed in turn."""
     if kept.compare == "bits":

@@ -11,7 +11,7 @@ from ..dtypes import ANY, FLOAT, INDEX, Array, bits, comparable, float_info, lim
 from ..errors import require
 from ..expected import Expected
 from ..floats import widen
-from ..flushing import below_normal, is_flushable
+from ..flushing import below_normal, is_flushable, or_passed
 from ..interval import Interval
 from ..operator import Arrays, Attribute, Problem
 from ..rounding import f32, to_float
@@ -223,7 +223,7 @@ class LeakyRelu(Unary):
     def accepted(self, p: Problem, conventions: Conventions, *operands: Array) -> Expected:
         x = operands[0].astype("f8")
         result = _rounded(p, np.where(x >= 0, x, x * f32(p.attrs["alpha"])))
-        return _or_subnormal(result, conventions, *operands)
+        return or_passed(result, operands[0], conventions)
 
 
 OPERATORS = (

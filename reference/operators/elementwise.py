@@ -1,6 +1,5 @@
 """Operators that work on each element alone."""
 
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +9,7 @@ from ..dtypes import FLOAT, QUANTIZED, Array
 from ..errors import require
 from ..expected import Expected
 from ..floats import widen
-from ..flushing import below_normal, is_flushable
+from ..flushing import or_passed
 from ..operator import Problem
 from ..rounding import UNIT_ROUNDOFF, dequantize, leaves_f32, to_float, to_quantized, ulp
 from .bases import Binary, Elementwise, Function, Unary
@@ -72,13 +71,7 @@ class Prelu(Binary):
         real = np.where(real >= 0, real, real * dequantize(alpha, p["alpha"]))
         if p["output"].dtype in QUANTIZED:
             return to_quantized(real, p["output"], conventions).unless(leaves_f32(real))
-        result = to_float(real, real, p["output"].dtype)
-        if conventions.flush_subnormals and is_flushable(values):
-            # A subnormal then compares as zero, and so may be selected as it is.
-            return replace(
-                result, also=(Expected.exactly(np.where(below_normal(values), values, result.low)),)
-            )
-        return result
+        return or_passed(to_float(real, real, p["output"].dtype), values, conventions)
 
 
 class Div(Binary):

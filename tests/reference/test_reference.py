@@ -90,6 +90,15 @@ def test_either_operand_of_a_quotient_may_be_flushed():
     assert flushing.accepts(got).tolist() == [True, True, True, True, False]
 
 
+@pytest.mark.parametrize(("op", "alpha"), [("leaky_relu", 64.0), ("prelu", f32(64))])
+def test_a_device_that_flushes_may_pass_on_a_negative_subnormal_whatever_the_slope(op, alpha):
+    x = f32(-(2.0**-127), -(2.0**-127), -(2.0**-127), -(2.0**-126))
+    got = x * f32(64, 1, 8, 1)
+    assert accepted(op, input=x, alpha=alpha).accepts(got).tolist() == [True, False, False, False]
+    flushing = accepted(op, Conventions(flush_subnormals=True), input=x, alpha=alpha)
+    assert flushing.accepts(got).tolist() == [True, True, False, False]
+
+
 def test_division_ulps():
     near = (f32(1) / f32(3)).view("i4") + np.arange(-4, 5, dtype="i4")
     operands = {"x": np.ones(9, "f4"), "y": np.full(9, 3, "f4")}
