@@ -44,7 +44,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (BrokenPipeError, click.ClickException, click.exceptions.Exit):
             raise
-        except SystemExit:  # commands raise click's Exit
+        except SystemExit as request:  # commands raise click's Exit
+            if isinstance(request.__context__, BrokenPipeError):  # rich exits when its reader has gone
+                raise
             click.echo("Error: a plug-in's operator called sys.exit", err=True)
             ctx.exit(2)
         except Exception as error:

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,15 @@ def test_version_and_completion(cli):
         "COMP_CWORD": "3",
     }
     assert cli(env=request).stdout.split() == ["plain,arg_min", "plain,arg_max"]
+
+
+def test_a_reader_that_has_gone_ends_the_command_without_a_message():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as gone:
+        command = [sys.executable, "-P", "-m", "opconform.harness.cli", "devices"]
+        done = subprocess.run(command, stdout=gone, stderr=subprocess.PIPE, text=True, timeout=900)
+    assert (done.returncode, done.stderr) == (1, "")
 
 
 def test_run_writes_every_file_with_times_and_versions(cli, pocl):
