@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
+from types import ModuleType
 from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 import numpy as np
@@ -35,6 +37,11 @@ FAMILIES = (
     "pools",
     "resizing",
 )
+
+
+def family_modules(package: str) -> dict[str, ModuleType]:
+    """The package's module for each family, imported in their order."""
+    return {family: import_module(f"{package}.{family}") for family in FAMILIES}
 
 
 class Problem(Struct, frozen=True):

@@ -4,48 +4,12 @@ The index arithmetic here is the backends' own: nothing is shared with the refer
 """
 
 from opconform.reference import Problem
+from opconform.reference.operator import family_modules
 from opconform.reference.operators import is_built_in
 
 from .ir.program import Program
-from .ops import (
-    arithmetic,
-    attention,
-    batched_products,
-    conversions,
-    convolutions,
-    elementwise,
-    functions,
-    lookups,
-    normalizations,
-    pools,
-    products,
-    rearrangements,
-    reductions,
-    resizing,
-    row_norms,
-    shaping,
-    slicing,
-)
 
-_FAMILIES = (
-    lookups,
-    slicing,
-    rearrangements,
-    shaping,
-    conversions,
-    elementwise,
-    reductions,
-    normalizations,
-    products,
-    convolutions,
-    batched_products,
-    row_norms,
-    attention,
-    arithmetic,
-    functions,
-    pools,
-    resizing,
-)
+_FAMILIES = family_modules(f"{__name__}.ops").values()
 LOWERINGS = {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}
 
 

@@ -7,50 +7,12 @@ import msgspec
 import numpy as np
 
 from ..errors import Invalid, require, unknown
-from ..operator import Operator, Problem, infer_outputs, validate
+from ..operator import Operator, Problem, family_modules, infer_outputs, validate
 from ..rounding import scale_in_f32
 from ..tensor import Tensor
-from . import (
-    arithmetic,
-    attention,
-    batched_products,
-    conversions,
-    convolutions,
-    elementwise,
-    functions,
-    lookups,
-    normalizations,
-    pools,
-    products,
-    rearrangements,
-    reductions,
-    resizing,
-    row_norms,
-    shaping,
-    slicing,
-)
 
-_MODULES = (
-    lookups,
-    slicing,
-    rearrangements,
-    shaping,
-    conversions,
-    elementwise,
-    reductions,
-    normalizations,
-    products,
-    convolutions,
-    batched_products,
-    row_norms,
-    attention,
-    arithmetic,
-    functions,
-    pools,
-    resizing,
-)
 BUILT_IN: dict[str, Operator] = {
-    operator.name: operator for module in _MODULES for operator in module.OPERATORS
+    operator.name: operator for module in family_modules(__name__).values() for operator in module.OPERATORS
 }
 OPERATORS = dict(BUILT_IN)  # plug-ins add to these, and may replace one that came after the first revision
 

@@ -1,41 +1,5 @@
 """Each module adds the suites of one family of operators to the catalogue."""
 
-from . import (
-    arithmetic,
-    attention,
-    batched_products,
-    conversions,
-    convolutions,
-    elementwise,
-    functions,
-    lookups,
-    normalizations,
-    pools,
-    products,
-    rearrangements,
-    reductions,
-    resizing,
-    row_norms,
-    shaping,
-    slicing,
-)
+from opconform.reference.operator import family_modules
 
-__all__ = [
-    "arithmetic",
-    "attention",
-    "batched_products",
-    "conversions",
-    "convolutions",
-    "elementwise",
-    "functions",
-    "lookups",
-    "normalizations",
-    "pools",
-    "products",
-    "rearrangements",
-    "reductions",
-    "resizing",
-    "row_norms",
-    "shaping",
-    "slicing",
-]
+family_modules(__name__)

@@ -4,50 +4,14 @@ import numpy as np
 
 from opconform.reference import Problem
 from opconform.reference.dtypes import FLOAT, Array
-from opconform.reference.operator import Arrays
+from opconform.reference.operator import Arrays, family_modules
 from opconform.reference.operators import find
 from opconform.reference.operators.bases import Elementwise
 
-from . import (
-    arithmetic,
-    attention,
-    batched_products,
-    conversions,
-    convolutions,
-    elementwise,
-    functions,
-    lookups,
-    normalizations,
-    pools,
-    products,
-    rearrangements,
-    reductions,
-    resizing,
-    row_norms,
-    shaping,
-    slicing,
-)
+from . import functions, reductions, resizing, row_norms
 from .methods import ELEMENTWISE_METHODS, PLAIN, STRUCTURED_METHODS, Method, NumpyKernel
 
-_MODULES = (
-    lookups,
-    slicing,
-    rearrangements,
-    shaping,
-    conversions,
-    elementwise,
-    reductions,
-    normalizations,
-    products,
-    convolutions,
-    batched_products,
-    row_norms,
-    attention,
-    arithmetic,
-    functions,
-    pools,
-    resizing,
-)
+_MODULES = family_modules("opconform.harness.selftest.kernels").values()
 KERNELS: dict[str, NumpyKernel] = {op: kernel for module in _MODULES for op, kernel in module.KERNELS.items()}
 
 
