@@ -64,11 +64,16 @@ def _narrowed(loop: Loop, gpu: bool) -> Loop:
     return loop
 
 
+def _compute_capability(device: DeviceInfo) -> int:
+    if "cl_nv_device_attribute_query" not in device.extensions.split():
+        return 0
+    return 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+
+
 def _byte_dot(device: DeviceInfo) -> ByteDot:
     """Not by the compiler's macros, since clang defines those of extensions that the device lacks."""
     extensions = device.extensions.split()
-    is_nvidia = "cl_nv_device_attribute_query" in extensions
-    if is_nvidia and (device.compute_capability_major_nv, device.compute_capability_minor_nv) >= (6, 1):
+    if _compute_capability(device) >= 61:
         return "dp4a"
     if "cl_arm_integer_dot_product_int8" in extensions:
         return "arm"
@@ -144,7 +149,7 @@ class OpenCLDevice(OpenCLBase):
 
     @property
     def dialect(self) -> Dialect:
-        return dialect_of(self.runtime.capabilities)
+        return dialect_of(self.runtime.capabilities)._replace(ptx=_compute_capability(self.runtime.device))
 
     @property
     def parallelism(self) -> int:

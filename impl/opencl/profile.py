@@ -17,6 +17,7 @@ class Dialect(NamedTuple):
     int64: bool = True
     rounds_to_nearest: bool = True
     large_arguments: bool = True  # or else its `Plan` lies in a buffer
+    ptx: int = 0  # the compute capability of an NVIDIA GPU, as 90 for 9.0. Its compiler takes inline PTX
 
 
 def dialect_of(device: Capabilities) -> Dialect:

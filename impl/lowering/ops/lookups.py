@@ -9,8 +9,6 @@ from ..ir.formula import formula_with
 from ..ir.primitives import Gather, Search
 from ..ir.program import Lowering, Program
 from ..ir.view import View
-from ..passes import reduce
-from .reductions import MAXIMUM
 
 
 @formula_with(one_row=True)
@@ -65,13 +63,18 @@ def _gather(p: Program) -> None:
     _gather_or_reject(p, _indices(p, p["input"].shape[axis]), axis)
 
 
+def _reject_unordered(p: Program, keys: View) -> None:
+    """Only once, since keys are constants. A pair out of order gives an index past a table of one row."""
+    pairs = keys.size - 1
+    wrong = p.map(unordered, p.packed("s32", [pairs]), keys.part(0, 0, pairs), keys.part(0, 1, pairs))
+    status = p.status("keys must be strictly ascending").broadcast(wrong.shape)
+    p.add(Gather(*_aligned(p.packed("u8", [pairs]), p.zeros("u8", [1]), wrong, 0), status=status))
+
+
 def _hashtable_lookup(p: Program) -> None:
     keys, lookups = p["keys"], p["lookups"]
-    pairs = keys.size - 1
-    if pairs > 0:
-        wrong = p.map(unordered, p.temporary("u8", [pairs]), keys.part(0, 0, pairs), keys.part(0, 1, pairs))
-        status = p.status("keys must be strictly ascending")
-        reduce(p, MAXIMUM, status._replace(dtype="u8"), wrong, [0])
+    if keys.size > 1:
+        _reject_unordered(p, keys)
     positions = p.temporary("s32", lookups.shape)
     p.add(Search(positions, keys.insert(0, lookups.size), lookups, p["hits"]))
     _, zero_point = p.problem["input"].quantization
