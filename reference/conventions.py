@@ -16,6 +16,7 @@ EXACT_RULES: tuple[Requantize, ...] = ("two_step", "two_step_half_up", "one_step
 _REVISIONS = {
     **dict.fromkeys(("function_ulps", "function_absolute", "function_codes", "winograd", "arithmetic"), 2),
     **dict.fromkeys(("input_in_8_bits", "requantize", "f32_scale_product", "truncates_f16", "chain"), 2),
+    **dict.fromkeys(("rounds_toward_zero", "finite_only"), 2),
 }
 
 
@@ -39,6 +40,8 @@ class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
     arithmetic: Arithmetic = "f32"  # of every step on floats, or only of the products that f32 then sums
     chain: int = 0  # the most additions in f16 that a term of a sum goes through; 0 for no limit
     truncates_f16: bool = False  # an f16 result may be rounded toward zero when it is stored
+    rounds_toward_zero: bool = False  # so may every step of the arithmetic
+    finite_only: bool = False  # the arithmetic has no infinity or NaN
     input_in_8_bits: bool = False  # matmul_blocks may round each block of its input to 8 bits
     requantize: Requantize = "nearest"  # how an integer accumulator meets its multiplier
     f32_scale_product: bool = False  # that multiplier's two scales are multiplied in f32, not in f64

@@ -40,6 +40,16 @@ def nearest(values: Array, dtype: str) -> Array:
     return np.where(even_and_inexact, np.nextafter(single, toward_exact), single).astype(storage)
 
 
+def or_rounded(low: Array, high: Array, storage: str) -> tuple[Array, Array]:
+    """The range of values that may or may not have been held in that type."""
+    least, most = low.astype(storage), high.astype(storage)
+    if precision().truncates:
+        # An infinity may be an overflow of f64, which such arithmetic makes its greatest finite value.
+        least = np.where((low > 0) & ((least > low) | (low == np.inf)), np.nextafter(least, 0), least)
+        most = np.where((high < 0) & ((most < high) | (high == -np.inf)), np.nextafter(most, 0), most)
+    return np.minimum(low, least), np.maximum(high, most)
+
+
 def round_ends(low: Array, high: Array, dtype: str) -> tuple[Array, Array]:
     """A type narrower than f32 may be reached through f32 or, with wider arithmetic, directly."""
     if dtype not in FLOAT:
@@ -48,10 +58,10 @@ def round_ends(low: Array, high: Array, dtype: str) -> tuple[Array, Array]:
     if _FLUSHES_FIRST.get():
         low, high = (np.where(np.abs(end) < F32_TINY, np.copysign(0.0, end), end) for end in (low, high))
     if precision().is_half:  # the result may have been held in f16
-        low, high = np.minimum(low, low.astype("f2")), np.maximum(high, high.astype("f2"))
-    if dtype != "f32":
+        low, high = or_rounded(low, high, "f2")
+    if dtype != "f32" or precision().truncates:
         # Rounding is monotonic, so the outer of the two ways can be chosen before it.
-        low, high = np.minimum(low, low.astype("f4")), np.maximum(high, high.astype("f4"))
+        low, high = or_rounded(low, high, "f4")
     return nearest(low, dtype), nearest(high, dtype)
 
 

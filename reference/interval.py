@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from .dtypes import F32_MAX, Array
 from .expected import Expected
-from .floats import widen
+from .floats import or_rounded, widen
 from .precision import precision
 from .rounding import gamma, to_float, ulp
 from .sums import dot, dot_error, error_of_few, float_sum
@@ -168,8 +168,7 @@ class Interval:
         return Interval(self.low - slack * ulp(self.low), self.high + slack * ulp(self.high))._rounded()
 
     def _rounded(self) -> "Interval":
-        low, high = self.low.astype(precision().storage), self.high.astype(precision().storage)
-        return Interval(np.minimum(self.low, low), np.maximum(self.high, high))
+        return Interval(*or_rounded(self.low, self.high, precision().storage))
 
 
 Operand = Interval | npt.ArrayLike

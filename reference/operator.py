@@ -14,6 +14,7 @@ from .conventions import Arithmetic, Conventions
 from .dtypes import FLOAT, QUANTIZED, STORAGE, Array
 from .errors import Invalid, require
 from .expected import Expected
+from .finite import where_finite
 from .floats import flushing_before_rounding
 from .flushing import flushings, may_have_rounded_to_normal, or_flushed, unless_explained
 from .precision import HALF_ULPS, computing_in, in_half, multiply_exactly
@@ -237,7 +238,11 @@ def validate_outputs(operator: Operator, p: Problem, inferred: Mapping[str, Tens
 def expect(operator: Operator, p: Problem, x: Arrays, conventions: Conventions) -> dict[str, Expected]:
     """The accepted values of each output."""
     expected = _in_its_arithmetic(operator, p, x, conventions)
-    return {name: or_truncated(one) if conventions.truncates_f16 else one for name, one in expected.items()}
+    if conventions.truncates_f16:
+        expected = {name: or_truncated(one) for name, one in expected.items()}
+    if conventions.finite_only:
+        expected = {name: where_finite(one, x) for name, one in expected.items()}
+    return expected
 
 
 def _in_its_arithmetic(
@@ -247,7 +252,7 @@ def _in_its_arithmetic(
     if arithmetic == "f16":
         division, sqrt = (max(ulps, HALF_ULPS) for ulps in (conventions.division_ulps, conventions.sqrt_ulps))
         conventions = structs.replace(conventions, division_ulps=division, sqrt_ulps=sqrt)
-    with computing_in(arithmetic, conventions.chain):
+    with computing_in(arithmetic, conventions.chain, conventions.rounds_toward_zero):
         expected = _with_flushing(operator, p, x, conventions)
         halves = in_half(x) if conventions.arithmetic.startswith("f16") else {}
         if not halves or not (conventions.arithmetic == "f16" or _has_products(operator, p)):

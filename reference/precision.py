@@ -30,6 +30,7 @@ class Precision(NamedTuple):
     least_product: float = F32_TINY  # a smaller one may lose bits
     underflow: float = F32_TINY  # how much it may lose
     longest_chain: int = MAX_DEPTH  # of additions; 0 for no limit
+    truncates: bool = False  # a step may round toward zero
 
     @property
     def is_half(self) -> bool:
@@ -38,7 +39,7 @@ class Precision(NamedTuple):
     @property
     def unit(self) -> float:
         """The relative error of one rounding."""
-        return 2.0**-self.bits
+        return 2.0**-self.bits * (2 if self.truncates else 1)
 
     @property
     def product_error(self) -> float:
@@ -92,8 +93,10 @@ def precision() -> Precision:
 
 
 @contextmanager
-def computing_in(arithmetic: Arithmetic, chain: int = 0) -> Iterator[None]:
+def computing_in(arithmetic: Arithmetic, chain: int = 0, truncates: bool = False) -> Iterator[None]:
     held = PRECISIONS[arithmetic]
+    if truncates:
+        held = held._replace(truncates=True, underflow=2 * held.underflow)
     if held.is_half and chain:
         held = held._replace(longest_chain=chain + 1)  # a sum that ends in f32 is rounded once more
     token = _PRECISION.set(held)

@@ -20,9 +20,10 @@ CODE_SLACK = 2.0**-12  # in steps, where the scale is computed too
 
 def gamma(roundings: float) -> float:
     """The relative error that so many roundings can add up to."""
-    if precision().is_half:  # where the usual bound has no meaning from 2,048 roundings on
-        return math.expm1(min(roundings * precision().unit, 100))
-    return roundings * UNIT_ROUNDOFF / (1 - roundings * UNIT_ROUNDOFF)
+    held = precision()
+    if held.is_half:  # where the usual bound has no meaning from 2,048 roundings on
+        return math.expm1(min(roundings * held.unit, 100))
+    return roundings * held.unit / (1 - roundings * held.unit)
 
 
 def f32(value: float) -> float:

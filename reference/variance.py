@@ -48,7 +48,7 @@ class Sums:
 
     def limit(self, expected: Expected) -> Expected:
         is_node, held = _IS_NODE.get(), precision()
-        if self.exact.size < _fewest(is_node):
+        if self.exact.size < _fewest(is_node) or held.truncates:  # those errors all go one way
             return expected
         complaint = self._complaint if held == Precision() else partial(self._narrow_complaint, held)
         return replace(expected, later=(LaterCheck(2, "variance", partial(complaint, is_node)),))

@@ -33,7 +33,7 @@ from .terms import Registration
 
 DIRT = 0xCD  # in scratch memory, so that a kernel which counts on zeros there fails every time
 # The conventions in which the OpenCL specification gives a device latitude.
-_LEFT_TO_OPENCL = ("flush_subnormals", "division_ulps", "sqrt_ulps")
+_LEFT_TO_OPENCL = ("flush_subnormals", "division_ulps", "sqrt_ulps", "rounds_toward_zero", "finite_only")
 _NEARLY_TWO = "kernel void store(write_only image2d_t y) { write_imagef(y, (int2)0, (float4)1.9999f); }"
 _AS_IT_IS = Layout(lambda values: values)
 

@@ -12,7 +12,7 @@ from opconform.reference.dtypes import Array
 
 from ..device import Buffer, Device, Probe
 from .local import LocalRuntime
-from .profile import conventions_of, unmatched_liberties
+from .profile import conventions_of
 from .runtime import Call, Runtime
 from .source import KERNELS, power_of_two_at_most
 
@@ -54,7 +54,6 @@ class OpenCLBase(Device):
         has_subnormals = device.single_fp_config & cl.device_fp_config.DENORM
         flushes = not has_subnormals or "-cl-denorms-are-zero" in options.split()
         self._conventions = conventions_of(self.runtime.capabilities, flushes)
-        self.notes = unmatched_liberties(self.runtime.capabilities)
 
     def allocate(self, image: Array, origin: int = 0, fenced: bool = False) -> Buffer:
         return self.runtime.allocate(image, origin, fenced)

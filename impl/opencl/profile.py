@@ -31,16 +31,13 @@ def with_narrow_indices(source: str) -> str:
 
 def conventions_of(device: Capabilities, flushes: bool) -> Conventions:
     """The errors that OpenCL allows each profile."""
-    if device.embedded:
-        return Conventions(flush_subnormals=flushes, division_ulps=3, sqrt_ulps=4, function_ulps=4)
-    return Conventions(flush_subnormals=flushes, division_ulps=2.5, sqrt_ulps=3)
-
-
-def unmatched_liberties(device: Capabilities) -> list[str]:
-    """Notes on what the profile allows and no convention does."""
-    notes = []
-    if not device.rounds_to_nearest:
-        notes.append("it rounds toward zero, but float results are held to rounding to nearest")
-    if not device.has_infinities:
-        notes.append("it has no infinity or NaN, so cases that hold them may fail")
-    return notes
+    if not device.embedded:
+        return Conventions(flush_subnormals=flushes, division_ulps=2.5, sqrt_ulps=3)
+    return Conventions(
+        flush_subnormals=flushes,
+        division_ulps=3,
+        sqrt_ulps=4,
+        function_ulps=4,
+        rounds_toward_zero=not device.rounds_to_nearest,
+        finite_only=not device.has_infinities,
+    )

@@ -1,8 +1,10 @@
 """Broadcasting arithmetic, comparison and selection, and the activations that are made of those."""
 
 import math
+import operator
+from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -64,7 +66,7 @@ class _Activated(_Pair):
     later_dtypes = QUANTIZED
     attrs = ACTIVATION
     chosen_output = "quantization"
-    operation: ClassVar[np.ufunc]
+    operation: ClassVar[Callable[[Any, Any], Any]]  # on arrays, and on intervals
 
     def of_codes(self, p: Problem, x: Array, y: Array) -> Rescaling:
         """The operands are centred."""
@@ -75,6 +77,10 @@ class _Activated(_Pair):
         if p["output"].dtype in QUANTIZED:
             steps = self.of_codes(p, *map(centered, operands, p.inputs.values()))
             return steps.expected(p["output"], conventions, p.attrs["activation"])
+        if p["output"].dtype in FLOAT and conventions.rounds_toward_zero:
+            # A term that f64 loses still takes a truncated sum a step down.
+            ends = self.operation(*map(Interval, operands))
+            return to_float(_activated(p, ends.low), _activated(p, ends.high), p["output"].dtype)
         # f64 has more than twice the bits of f32, so its own rounding changes no float result.
         real = self.operation(*(values.astype("f8") for values in operands))
         if p["output"].dtype in FLOAT:
@@ -93,21 +99,21 @@ class Add(_Activated):
     tensors share their dtype, and each has its own scale and zero point."""
 
     name = "add"
-    operation = np.add
+    operation = operator.add
 
 
 class Sub(_Activated):
     """`x - y`, and otherwise as `add`."""
 
     name = "sub"
-    operation = np.subtract
+    operation = operator.sub
 
 
 class Mul(_Activated):
     """`x * y`, and otherwise as `add`."""
 
     name = "mul"
-    operation = np.multiply
+    operation = operator.mul
 
     def of_codes(self, p: Problem, x: Array, y: Array) -> Rescaling:
         return rescaling.product(x * y, p["x"].quantization[0] * p["y"].quantization[0], p["output"])

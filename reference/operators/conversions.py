@@ -9,7 +9,7 @@ from ..conventions import Conventions
 from ..dtypes import ANY, F32_MAX, F32_TINY, FLOAT, INTEGER, QUANTIZED, S32, STORAGE, Array
 from ..errors import require
 from ..expected import Expected, elementwise
-from ..floats import from_integers, widen
+from ..floats import from_integers, round_ends, widen
 from ..operator import Arrays, Attribute, Operator, Problem
 from ..rescaling import centered, converted, with_short_multiplier
 from ..rounding import (
@@ -42,8 +42,21 @@ def convert(values: Array, source: Tensor, target: Tensor, conventions: Conventi
         steps = with_short_multiplier(converted(values, source, target), centered(values, source))
         return steps.expected(target, conventions)
     if source.dtype in QUANTIZED:
-        values = dequantize(values, source).astype("f4")
-    elif source.dtype == "bool":
+        return _from_product(dequantize(values, source), source, target, conventions)
+    return _from_numbers(values, source, target, conventions)
+
+
+def _from_product(exact: Array, source: Tensor, target: Tensor, conventions: Conventions) -> Expected:
+    """Of dequantized values, which are first rounded to f32."""
+    result = _from_numbers(exact.astype("f4"), source, target, conventions)
+    if not conventions.rounds_toward_zero:
+        return result
+    ends = (_from_numbers(end, source, target, conventions) for end in round_ends(exact, exact, "f32"))
+    return replace(result, also=(*result.also, *ends))
+
+
+def _from_numbers(values: Array, source: Tensor, target: Tensor, conventions: Conventions) -> Expected:
+    if source.dtype == "bool":
         values = (values != 0).astype("u1")
     is_integer = values.dtype.kind in "iu"
     if target.dtype == "bool":
@@ -65,7 +78,7 @@ def _convert_by_channel(values: Array, source: Tensor, target: Tensor, conventio
     slack = _tie_slack(conventions, *scales.flat)
 
     def dequantized(codes: Array, scale: Array, zero_point: Array) -> Expected:
-        return Expected.exactly(((codes - zero_point) * scale).astype("f4").astype(STORAGE[target.dtype]))
+        return _from_product((codes - zero_point) * scale, source, target, conventions)
 
     def quantized(real: Array, scale: Array, zero_point: Array) -> Expected:
         return rounded_codes(real.astype("f8") / scale, zero_point, target.dtype, conventions, slack)
@@ -134,7 +147,8 @@ class MultiplyScaleFactor(_Conversion):
 
     def golden(self, p: Problem, x: Arrays, conventions: Conventions) -> Expected:
         multiplier = f32(p.attrs["multiplier"])
-        first_product = 0 if is_power_of_two(multiplier) else UNIT_ROUNDOFF * (1 + 2 * UNIT_ROUNDOFF)
+        unit = UNIT_ROUNDOFF * (2 if conventions.rounds_toward_zero else 1)
+        first_product = 0 if is_power_of_two(multiplier) else unit * (1 + 2 * unit)
         # Whole numbers up to 2^31 cannot take factors of moderate magnitude out of f32's range.
         factors = np.abs(np.append(x["scale_factor"].astype("f8"), multiplier))
         extreme = ((factors > 2.0**40) | (factors < 2.0**-40)).any()
@@ -142,7 +156,7 @@ class MultiplyScaleFactor(_Conversion):
         def scaled(values: Array, scale: Array) -> Expected:
             values, scale = values.astype("f8"), scale.astype("f8")
             exact = values * scale * multiplier
-            conversion = np.where(values.astype("f4") == values, 0, UNIT_ROUNDOFF)
+            conversion = np.where(values.astype("f4") == values, 0, unit)
             error = np.abs(exact) * (conversion + first_product)
             result = to_float(*widen(exact, exact, error), p["output"].dtype)
             if not extreme:

@@ -163,8 +163,11 @@ class HardSwish(_Gated):
         result = super().accepted(p, conventions, *operands)
         if p["output"].dtype in QUANTIZED:
             return result
+        overflows = 6 * operands[0].astype("f8") > precision().largest
+        if conventions.rounds_toward_zero:  # the product then stays finite
+            return result.unless(overflows)
         overflowed = result.low.copy()
-        overflowed[6 * operands[0].astype("f8") > precision().largest] = np.inf
+        overflowed[overflows] = np.inf
         return replace(result, also=(*result.also, Expected.exactly(overflowed)))
 
 

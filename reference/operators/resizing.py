@@ -69,7 +69,8 @@ def _coordinates(source: int, target: int, mapping: str, division_ulps: float) -
 def _spans(p: Problem, division_ulps: float = 0.5) -> list[Interval]:
     """The coordinates of the rows, and of the columns."""
     extents = zip(p["input"].shape[1:3], p.attrs["size"], strict=True)
-    with computing_in("f32"):  # also in a half kernel, since half cannot tell the cells of a wide image apart
+    # Also in a half kernel, since half cannot tell the cells of a wide image apart.
+    with computing_in("f32", truncates=precision().truncates):
         return [_coordinates(*pair, p.attrs["coordinates"], division_ulps) for pair in extents]
 
 

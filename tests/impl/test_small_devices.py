@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ from opconform.impl.errors import BuildError, Unsupported
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
 from opconform.impl.opencl.local_memory import local_bytes
-from opconform.impl.opencl.profile import NO_INT64, conventions_of, unmatched_liberties
+from opconform.impl.opencl.profile import NO_INT64, conventions_of
 from opconform.impl.opencl.source import render
 from opconform.reference import Tensor, describe
 from opconform.suites.catalogue import built_in
@@ -89,7 +90,17 @@ def test_quantizing_while_floats_round_toward_zero(pocl, is_told):
     assert np.array_equal(kernel(input=values)["output"], np.rint(values)) == is_told
 
 
-def test_the_embedded_profile_has_its_allowances_and_notes(pocl):
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it sets the rounding mode of SSE")
+def test_a_kernel_that_rounds_toward_zero_passes_only_with_that_allowance(pocl):
+    device = small_device(pocl, **EMBEDDED)
+    device.render = lambda variant: re.sub(r"(?s)(kernel .*?\) \{)", rf"\1 {TOWARD_ZERO}", render(variant))
+    cases = [case for case in built_in("smoke", ["add"]) if case.name.startswith("f32/")]
+    assert not_passed(device, cases)
+    device.conventions = lambda op: conventions_of(device.runtime.capabilities, False)
+    assert not not_passed(device, cases)
+
+
+def test_the_embedded_profile_has_its_allowances(pocl):
     full = small_device(pocl).runtime.capabilities
     embedded = full._replace(**EMBEDDED, has_infinities=False)
     assert conventions_of(full, False).allowances() == ["division_ulps=2.5", "sqrt_ulps=3"]
@@ -97,8 +108,9 @@ def test_the_embedded_profile_has_its_allowances_and_notes(pocl):
         "division_ulps=3",
         "sqrt_ulps=4",
         "function_ulps=4",
+        "rounds_toward_zero",
+        "finite_only",
     ]
-    assert (len(unmatched_liberties(full)), len(unmatched_liberties(embedded))) == (0, 2)
     assert not embedded.has_int64
     assert embedded._replace(extensions=("cles_khr_int64",)).has_int64
 
