@@ -34,7 +34,7 @@ C_TYPES = {
     "s64": "long",
     "f32": "float",
 }
-_BUILT_INS = ("fabs", "sqrt", "exp", "log", "pow", "sin", "cos", "min")
+_BUILT_INS = ("fabs", "sqrt", "exp", "exp2", "log", "pow", "sin", "cos", "min")
 _ON_MASKS = {"&": "&&", "|": "||", "^": "!="}
 
 
@@ -124,8 +124,6 @@ class _Body:
                 return f"{self._operand(a)} * {self._operand(b)} + {self._operand(c)}"
             case Expr(op="sin" | "cos") if self._n and node.varies:
                 return self._periodic(node)
-            case Expr(op="normal_exp", arguments=[x]):
-                return f"exp({self._value(x)})"
             case Expr(op=name) if name in _BUILT_INS:
                 # Oclgrind 21.10 gets the min of a vector and a scalar wrong, so all arguments are vectors.
                 return f"{name}({', '.join(self._vector(x, node) for x in node.arguments)})"

@@ -9,7 +9,7 @@ import pytest
 
 from opconform.impl import open_device
 from opconform.impl.lowering import LOWERINGS
-from opconform.impl.lowering.ir.expression import Parameter, Variable, exp, is_nan, log, where
+from opconform.impl.lowering.ir.expression import Parameter, Variable, exp, exp2, is_nan, log, where
 from opconform.impl.lowering.ir.formula import formula
 from opconform.impl.lowering.ops import elementwise
 from opconform.impl.neon import compiler
@@ -69,6 +69,26 @@ def test_exp_is_accurate_from_the_subnormals_to_infinity(evaluate):
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(result[~finite], rounded[~finite])
     assert np.max(np.abs(result[finite] - exact[finite]) / np.spacing(rounded[finite])) <= 1.5
+
+
+@formula
+def power_of_two(x):
+    return exp2(x)
+
+
+def test_exp2_is_accurate_and_falls_to_zero(evaluate):
+    x = np.concatenate([[-np.inf, -3e38, -160, np.nan], np.linspace(-126, 127, 1_000_003)]).astype("f4")
+    result, exact = evaluate(power_of_two, x, "f32", "f32"), np.exp2(x[4:].astype("f8"))
+    np.testing.assert_array_equal(result[:4], [0, 0, 0, np.nan])
+    assert np.max(np.abs(result[4:] - exact) / np.spacing(exact.astype("f4"))) <= 3
+
+
+@pytest.mark.parametrize("op", ["tanh", "erf"])
+def test_saturating_functions_reach_one_and_never_pass_it(device, op):
+    x = np.concatenate([np.linspace(3, 10, 100_003), [3e38, np.inf]]).astype("f4")
+    result = device.configure(describe(op, input=Tensor("f32", (2, x.size))))(input=[x, -x])["output"]
+    assert np.abs(result).max() == 1
+    assert result[:, -3:].tolist() == [[1] * 3, [-1] * 3]
 
 
 @formula

@@ -6,7 +6,8 @@ takes the type of the one beside it. As in C, only unsigned arithmetic may overf
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from ctypes import c_float
 
@@ -15,6 +16,7 @@ from opconform.reference.dtypes import limits
 from .elements import Element, bit_width
 
 MASK = "mask"  # what a comparison gives
+LOG2_E = math.log2(math.e)
 
 
 def _operator(symbol: str) -> Callable[[Expr, Operand], Expr]:
@@ -184,9 +186,9 @@ def exp(x: Expr) -> Expr:
     return Expr("exp", "f32", x)
 
 
-def normal_exp(x: Expr) -> Expr:
-    """The same, but quicker, of NaN or a number between -87.25 and 87."""
-    return Expr("normal_exp", "f32", x)
+def exp2(x: Expr) -> Expr:
+    """Quicker, and within 3 ulp too. `x` is NaN or at most 127, and a subnormal result may be 0."""
+    return Expr("exp2", "f32", x)
 
 
 def log(x: Expr) -> Expr:
@@ -211,6 +213,14 @@ def cos(x: Expr) -> Expr:
 def multiply_add(a: Operand, b: Operand, c: Operand) -> Expr:
     """`a * b + c` of floats, fused where that is quicker."""
     return Expr("multiply_add", "f32", *_alike(a, b, c))
+
+
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """The constant term comes first."""
+    total: Expr = Constant(coefficients[-1], "f32")
+    for coefficient in reversed(coefficients[:-1]):
+        total = multiply_add(total, x, coefficient)
+    return total
 
 
 def minimum(a: Expr, b: Operand) -> Expr:

@@ -3,9 +3,7 @@
 from functools import cache
 from typing import ClassVar, NamedTuple
 
-from .expression import Constant, Expr, Variable, at_least, normal_exp, where
-
-_LEAST_EXPONENT = -87  # below it lie subnormals, which many processors are slow to make
+from .expression import LOG2_E, Constant, Expr, Variable, exp2, where
 
 
 class Normalization:
@@ -66,5 +64,4 @@ def greater(a: Expr, b: Expr) -> Expr:
 
 def weight(exponent: Expr) -> Expr:
     """The exponential of a score less the greatest one."""
-    # Two bounds, because Oclgrind 21.10 gets a vector's comparison wrong where two selections share it.
-    return where(exponent < _LEAST_EXPONENT, 0, normal_exp(at_least(exponent, _LEAST_EXPONENT - 0.25)))
+    return exp2(exponent * LOG2_E)

@@ -4,7 +4,7 @@ from opconform.reference.operators import BUILT_IN
 
 from ..ir.elements import Element
 from ..ir.encodings import centered, code_of
-from ..ir.expression import Expr, Input, Parameter, absolute, exp, minimum, where
+from ..ir.expression import LOG2_E, Expr, Input, Parameter, absolute, exp2, minimum, where
 from ..ir.formula import FORMULAS, formula, typed_formula
 from ..ir.program import Lowering, Program
 
@@ -20,7 +20,7 @@ def abs_(x: Expr) -> Expr:
 
 
 def logistic(x: Expr) -> Expr:
-    small = exp(-absolute(x))  # it cannot overflow, so the negative tail keeps its relative accuracy
+    small = exp2(absolute(x) * -LOG2_E)  # it cannot overflow
     return where(x < 0, small, 1) / (1 + small)
 
 

@@ -1,58 +1,42 @@
 """Real functions. A formula of the operator's name is all that both backends need."""
 
 import math
-from collections.abc import Callable
-
-import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
+from collections.abc import Sequence
 
 from opconform.reference.operators import operators_with
 
 from ..ir import expression
-from ..ir.expression import Constant, Expr, absolute, clamp, multiply_add, where
+from ..ir.expression import Expr, at_most, clamp, multiply_add, polynomial
 from ..ir.formula import FORMULAS, formula
 from ..ir.program import Lowering, Program
 from .elementwise import by_formula, logistic
 
-_SMALL_TANH = 0.625  # from here on, `1 - 2 / (exp(2x) + 1)` cancels no bits
-_LAST_ERFC = 10  # beyond it, erfc is below the least f32
+# These are minimax fits, whose errors are given in units of 2^-24.
+# tanh(x) / x as a ratio of polynomials of x^2, up to 8.7. Its relative error is 0.3.
+_TANH_NUMERATOR = (1.0, 0.13403216, 0.003521939, 2.1043767e-05, 1.3962088e-08)
+_TANH_DENOMINATOR = (1.0, 0.4673654, 0.025977226, 0.00033287573, 8.023897e-07)
+# The same for erf, up to 3.85. Its relative error is 4.
+_ERF_NUMERATOR = (1.1283792, 0.29531467, 0.06470739, 0.0077166436, 0.00027814816)
+_ERF_DENOMINATOR = (1.0, 0.59504443, 0.15572236, 0.022990534, 0.0019406057, 1.6484197e-05)
 
 
-def _fitted(function: Callable[[float], float], low: float, high: float, degree: int, x: Expr) -> Expr:
-    """The polynomial through the function's values at Chebyshev's nodes, which is nearly the best there is.
-
-    Each use has the least degree that is within an ulp.
-    """
-    through_nodes = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
-    *lower, leading = through_nodes.convert(kind=Polynomial).coef.astype(float).tolist()
-    total: Expr = Constant(leading, "f32")
-    for coefficient in reversed(lower):
-        total = multiply_add(total, x, coefficient)
-    return total
+def _saturating(x: Expr, reach: float, numerator: Sequence[float], denominator: Sequence[float]) -> Expr:
+    """An odd function that has all but risen to 1 at `reach`. From there a straight line takes it to 1."""
+    square = at_most(x * x, reach**2)
+    return clamp(x * polynomial(square, numerator) / polynomial(square, denominator), -1, 1)
 
 
-def _near_zero(odd_function: Callable[[float], float], reach: float, degree: int, x: Expr) -> Expr:
-    """x times a polynomial of its square, which keeps the relative accuracy of the least results."""
-
-    def slope(square: float) -> float:
-        return odd_function(math.sqrt(square)) / math.sqrt(square)
-
-    return x * _fitted(slope, 0, reach**2, degree, x * x)
+def _tanh(x: Expr) -> Expr:
+    return _saturating(x, 8.7, _TANH_NUMERATOR, _TANH_DENOMINATOR)
 
 
-def _erfc(x: Expr) -> Expr:
-    """Of an x that is not negative: t * exp(-x^2) times a polynomial of t = 2 / (2 + x)."""
-
-    def factor(t: float) -> float:
-        argument = 2 / t - 2
-        return math.erfc(argument) * math.exp(argument**2) / t
-
-    t = 2 / (2 + x)
-    return t * _fitted(factor, 2 / (2 + _LAST_ERFC), 1, 8, t) * expression.exp(-x * x)
+def _erf(x: Expr) -> Expr:
+    return _saturating(x, 3.85, _ERF_NUMERATOR, _ERF_DENOMINATOR)
 
 
-def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
-    return where(x < 0, -magnitude, magnitude)
+def _gated(x: Expr, opening: Expr) -> Expr:
+    """The gate is shut at -1, and open at 1."""
+    return x * multiply_add(opening, 0.5, 0.5)
 
 
 @formula
@@ -87,15 +71,12 @@ def cos(x: Expr) -> Expr:
 
 @formula
 def tanh(x: Expr) -> Expr:
-    distance = absolute(x)
-    far = _with_sign_of(x, 1 - 2 / (expression.exp(2 * distance) + 1))
-    return where(distance < _SMALL_TANH, _near_zero(math.tanh, _SMALL_TANH, 5, x), far)
+    return _tanh(x)
 
 
 @formula
 def erf(x: Expr) -> Expr:
-    distance = absolute(x)
-    return where(distance < 1, _near_zero(math.erf, 1, 5, x), _with_sign_of(x, 1 - _erfc(distance)))
+    return _erf(x)
 
 
 @formula
@@ -110,15 +91,13 @@ def silu(x: Expr) -> Expr:
 
 @formula
 def gelu(x: Expr) -> Expr:
-    tail = 0.5 * _erfc(absolute(x) * math.sqrt(0.5))
-    return x * where(x < 0, tail, 1 - tail)
+    return _gated(x, _erf(x * math.sqrt(0.5)))
 
 
 @formula
 def gelu_approximate(x: Expr) -> Expr:
-    """(1 + tanh(z)) / 2 is the logistic function of 2z."""
-    slope = 2 * math.sqrt(2 / math.pi)
-    return x * logistic(x * multiply_add(x * x, 0.044715 * slope, slope))
+    slope = math.sqrt(2 / math.pi)
+    return _gated(x, _tanh(x * multiply_add(x * x, 0.044715 * slope, slope)))
 
 
 def _gelu(p: Program) -> None:

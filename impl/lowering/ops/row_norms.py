@@ -7,11 +7,11 @@ import numpy as np
 
 from opconform.reference.dtypes import STORAGE
 
-from ..ir.expression import Expr, Input, Parameter, log, multiply_add, sqrt
+from ..ir.expression import LOG2_E, Expr, Input, Parameter, at_most, exp2, log, multiply_add, sqrt
 from ..ir.formula import Formula, Reduction, formula
 from ..ir.fused import NormalizeColumns, NormalizeRows
 from ..ir.loop import merge
-from ..ir.normalization import Normalization, greater, weight
+from ..ir.normalization import Normalization, greater
 from ..ir.program import Lowering, Program
 from ..ir.view import View
 from ..passes import reduce
@@ -21,10 +21,16 @@ from .reductions import MAXIMUM, SUM, Sum
 # On an H200, several steps beat one work-group for each row only if the rows are this long, and few.
 VERY_LONG_ROW = 100_000
 PARALLELISM_PER_ROW = 4096
+_GREATEST_F32 = float(np.finfo("f4").max)
 
 
 def _exponent(x: Expr, greatest: Expr) -> Expr:
     return (x - greatest) * Parameter("sharpness")
+
+
+def _weight(x: Expr, greatest: Expr) -> Expr:
+    """The exponential of `_exponent`."""
+    return exp2((x - greatest) * at_most(Parameter("sharpness") * LOG2_E, _GREATEST_F32))
 
 
 class Softmax(Normalization):
@@ -36,7 +42,7 @@ class Softmax(Normalization):
         return greater(a, b)
 
     def term(self, x: Expr, center: Expr) -> Expr:
-        return weight(_exponent(x, center))
+        return _weight(x, center)
 
     def spread(self, total: Expr) -> Expr:
         return 1 / total
@@ -93,7 +99,7 @@ class SumOfWeights(Sum):
 
     def term(self, x: Input, extra: Expr | None, position: Expr) -> Expr:
         assert extra is not None
-        return weight(_exponent(x, extra))
+        return _weight(x, extra)
 
     def next_pass(self) -> Reduction:
         return SUM
@@ -104,7 +110,7 @@ SUM_OF_WEIGHTS = SumOfWeights()
 
 @formula
 def share(x: Expr, greatest: Expr, total: Expr) -> Expr:
-    return weight(_exponent(x, greatest)) * (1 / total)
+    return _weight(x, greatest) * (1 / total)
 
 
 @formula

@@ -42,8 +42,8 @@ def loop(start: Operand, stop: Operand, step: Operand = 1, short: bool = False) 
         _forbid_unrolling(last_block.terminator)
 
 
-def when(condition: Value) -> Any:
-    return BUILDER.get().if_then(condition.ir)
+def when(condition: Value, likely: bool | None = None) -> Any:
+    return BUILDER.get().if_then(condition.ir, likely)
 
 
 def either(condition: Value) -> Any:

@@ -47,7 +47,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "min": lambda a, b: intrinsic("umin" if a.dtype[0] == "u" else "smin", a, b),
     "multiply_add": lambda a, b, c: intrinsic("fmuladd", a, b, c),
     "exp": functions.exp,
-    "normal_exp": functions.normal_exp,
+    "exp2": functions.exp2,
     "log": functions.log,
     "pow": functions.power,
     "sin": functions.sin,

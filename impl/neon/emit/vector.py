@@ -76,6 +76,10 @@ class Value:
     def is_nan(self) -> Value:
         return self.differs(self)
 
+    def any(self) -> Value:
+        """Of a mask."""
+        return self.view(f"u{self.lanes}").differs(0)
+
     def to(self, dtype: str) -> Value:
         """Converted as C would: integers wrap, and a float must be in range for an integer."""
         instruction = _conversion(self.dtype, dtype)
