@@ -29,9 +29,10 @@ SHORT_SUM = 32  # up to here, ordinary data shows a lost term
 MOST_CASES = 48  # of one operator
 MOST_ELEMENTS = 1 << 20  # in all tensors of a case
 NEGLIGIBLE_SCORE = -25.0  # its exponential is 0 in f16
+_Layer = tuple[list[Shape | None], dict[str, object]]  # the inputs' shapes, and the attributes
 
 # Many sums of an odd length just past 2^11, which the other cases of these operators lack.
-_LONG_SHAPES: dict[str, tuple[list[Shape | None], dict[str, object]]] = {
+_LONG_SHAPES: dict[str, _Layer] = {
     "average_pool2d": ([(1, 48, 49, 16)], {"window": [47, 47]}),
     "layer_norm": ([(32, 2309), (2309,), (2309,)], {}),
     "instance_norm": ([(2, 47, 47, 16), (16,), (16,)], {}),
@@ -39,11 +40,19 @@ _LONG_SHAPES: dict[str, tuple[list[Shape | None], dict[str, object]]] = {
     "matmul_blocks": ([(64, 2309), (5, 1168), (5, 73), None], {"bits": 4, "block": 32}),
     "transpose_conv": ([(1, 2, 3, 2309), (5, 1, 1, 2309), (5,)], {"strides": [1, 1]}),
 }
-# With positive terms, one chain in f16 stops growing, so these hold a kernel to a chain that it declares.
-_STALLING_SHAPES: dict[str, tuple[list[Shape | None], dict[str, object]]] = {
-    "matmul": ([(3, 6151), (6151, 5)], {}),
-    "conv2d": ([(1, 3, 4, 683), (5, 3, 3, 683), (5,)], {}),
-    "transpose_conv": ([(1, 1, 2, 6151), (5, 1, 1, 6151), (5,)], {"strides": [1, 1]}),
+# With positive terms, a chain in f16 stops growing, so these hold a kernel to the chain that it declares.
+# They are so long that a chain of blocks stops too, and so does a chain within one tap.
+STALLING_SHAPES: dict[str, list[_Layer]] = {
+    "reduce_sum": [([(3, 60008)], {"axes": [1]}), ([(60007, 4)], {"axes": [0]})],
+    "reduce_mean": [([(3, 60008)], {"axes": [1]}), ([(60007, 4)], {"axes": [0]})],
+    "average_pool2d": [([(1, 240, 248, 4)], {"window": [240, 248]})],
+    "fully_connected": [([(2, 60008), (4, 60008), (4,)], {})],
+    "matmul": [([(3, 60007), (60007, 5)], {}), ([(1, 60008), (4, 60008)], {"transpose_y": True})],
+    "conv2d": [
+        ([(1, 3, 4, 6151), (5, 3, 3, 6151), (5,)], {}),
+        ([(1, 1, 2, 60008), (4, 1, 1, 60008), (4,)], {}),
+    ],
+    "transpose_conv": [([(1, 1, 2, 60007), (5, 1, 1, 60007), (5,)], {"strides": [1, 1]})],
 }
 
 
@@ -168,10 +177,11 @@ def half_exact_cases(op: str, dense_cases: Iterable[Case]) -> Iterator[Case]:
     """Copies of f16 cases with long sums, spread evenly over the lengths that those have."""
     if op not in MAKERS:
         return
-    for table, pattern in ((_LONG_SHAPES, PATTERN), (_STALLING_SHAPES, "positive")):
-        if op in table:
-            shapes, attrs = table[op]
-            yield from matrix(op, ["f16"], [shapes], [attrs], data=[pattern])
+    if op in _LONG_SHAPES:
+        shapes, attrs = _LONG_SHAPES[op]
+        yield from matrix(op, ["f16"], [shapes], [attrs], data=[PATTERN])
+    for shapes, attrs in STALLING_SHAPES.get(op, ()):
+        yield from matrix(op, ["f16"], [shapes], [attrs], data=["small-positive"])
     by_length: dict[int, list[tuple[int, Case]]] = defaultdict(list)
     for case in dense_cases:
         if case.name.startswith("f16/") and not case.invalid and "mask" not in case.inputs:

@@ -83,6 +83,11 @@ def _one_side(draws: Draws, count: int, dtype: str, sign: int) -> Array:
     return draws.integers(count, middle + 1, high) if sign > 0 else draws.integers(count, low, middle - 1)
 
 
+def _small_positive(draws: Draws, count: int, dtype: str) -> Array:
+    """f16 holds a sum of 2^16 of them."""
+    return draws.uniform(count, 1 / 16, 1 / 4) if dtype in FLOAT else _one_side(draws, count, dtype, 1)
+
+
 def _extreme(draws: Draws, count: int, dtype: str, sign: int) -> Array:
     """For floats, values whose sum f16 cannot hold."""
     if dtype in FLOAT:
@@ -133,6 +138,7 @@ PATTERNS: dict[str, Callable[..., Array]] = {
     "bits": _bits,
     "edges": lambda draws, count, dtype: draws.choice(count, edge_values(dtype)),
     "positive": partial(_one_side, sign=1),
+    "small-positive": _small_positive,
     "negative": partial(_one_side, sign=-1),
     "high": partial(_extreme, sign=1),
     "low": partial(_extreme, sign=-1),

@@ -10,11 +10,11 @@ import numpy as np
 
 from opconform.reference.dtypes import STORAGE, Array
 from opconform.reference.operators import find
-from opconform.suites.half_exact import MAKERS, terms_per_sum
+from opconform.suites.half_exact import MAKERS, STALLING_SHAPES, terms_per_sum
 
 from ..kernels import narrow
 from ..kernels.device import using
-from ..kernels.methods import F32, Method
+from ..kernels.methods import F32, Method, blocks
 from .planting import Faults, Planted
 
 LONG_SUMS = (0, 256, 2048)  # a faulty kernel has another path for longer ones than each
@@ -53,6 +53,10 @@ def _summing(method: Method, change: Callable[[Array], Array], longer_than: int)
     return replace(method, fold=fold)
 
 
+def _chain_of_blocks(combine: np.ufunc, terms: Array) -> Array:
+    return narrow.sequential(combine, narrow.sequential(combine, blocks(terms, narrow.BLOCK, 0)))
+
+
 def _in_bf16(values: Array) -> Array:
     return values.astype(STORAGE["bf16"]).astype(F32)
 
@@ -71,6 +75,9 @@ def faults(op: str) -> Faults:
     if has_long_sums and op != "matmul_blocks":  # whose range allows for a chain of blocks in any case
         undeclared = replace(narrow.HALF, chain=narrow.BLOCKED_CHAIN)
         yield _planted("one chain, where a short one is declared", undeclared, 256)
+    if op in STALLING_SHAPES:
+        in_blocks = replace(narrow.HALF, chain=narrow.BLOCKED_CHAIN, fold=_chain_of_blocks)
+        yield _planted("a chain of blocks, where a tree is declared", in_blocks, 256)
     if op in narrow.PRODUCTS:
         for method in narrow.PRODUCT_METHODS.values():
             change = _WRONG_TERMS["the last term is lost"]
