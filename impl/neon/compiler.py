@@ -2,7 +2,7 @@
 
 import pickletools
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -55,7 +55,8 @@ TILE_KERNELS: dict[str, Callable[[Tile], None]] = {
     "vecmat": products.vecmat,
     "few_rows": products.few_rows_by_matrix,
     "blocks": blocks.block_products,
-    "digits": block_digits.row_by_digits,
+    "digits16": partial(block_digits.row_by_digits, span=16),
+    "digits32": partial(block_digits.row_by_digits, span=32),
     "fold": products.fold,
     "normalize_rows": normalization.normalize_rows,
     "normalize_columns": normalization.normalize_columns,

@@ -70,8 +70,8 @@ def variant_for(loop: Loop) -> Variant:
     step, output = loop.step, loop.step.output
     if isinstance(step, MatMul):
         return Variant(_product_kernel(step, loop.depth), loop.signature)
-    if isinstance(step, BlockProducts) and block_digits.suits(step.decoding, loop.depth):
-        return Variant("digits", loop.signature)
+    if isinstance(step, BlockProducts) and block_digits.suits(step, loop.depth):
+        return Variant(f"digits{min(step.block, block_digits.LONGEST_SPAN)}", loop.signature)
     stream = (
         isinstance(step, STREAMING)
         and output.size * output.itemsize >= STREAM_BYTES

@@ -24,25 +24,24 @@ def _decoding(t: Tile) -> Decoding:
 
 
 class Columns:
-    """Some vectors of neighbouring columns. Past the edge the last is repeated, and is not stored."""
+    """Some vectors of neighbouring columns, from the `first` of the strip that starts at column `strip`."""
 
-    def __init__(self, t: Tile, x: Value, vectors: int) -> None:
-        last = (t.columns - 1) & -SUM_LANES
+    def __init__(self, t: Tile, strip: Value, first: Value, vectors: int) -> None:
         self.vectors = vectors
-        self._t, self._x = t, x
-        self._starts = [at_most(x + j * SUM_LANES, last) for j in range(vectors)]
+        self._t, self._strip, self._first = t, strip, first
 
     def _entries(self, operand: Operand, offset: Value, entries_ahead: int) -> Iterator[Value]:
         """For each vector, the entry that lies `offset` bytes along the depth."""
-        for j, x in enumerate(self._starts):
-            in_strip = x & (STRIP - 1)
-            address = operand.address + (x - in_strip) * operand.column_stride + in_strip * operand.itemsize
-            if j * SUM_LANES * operand.itemsize % min(LINE, STRIP * operand.itemsize) == 0:
-                prefetch(address + offset + entries_ahead * STRIP * operand.itemsize, CACHE_LEVEL)
-            yield operand.read(address + offset, SUM_LANES)
+        start = operand.address + self._strip * operand.column_stride + self._first * operand.itemsize + offset
+        for place in range(0, self.vectors * SUM_LANES * operand.itemsize, SUM_LANES * operand.itemsize):
+            if place % LINE == 0:
+                prefetch(start + (place + entries_ahead * STRIP * operand.itemsize), CACHE_LEVEL)
+            yield operand.read(start + place, SUM_LANES)
 
-    def words(self, level: Value, per_word: int) -> Iterator[Value]:
-        return self._entries(self._t["weights"], level * (4 * STRIP // per_word), WORDS_AHEAD)
+    def words(self, level: Value, per_word: int, later: int = 0) -> Iterator[Value]:
+        """Those that begin `later` levels after `level`."""
+        level_bytes = 4 * STRIP // per_word
+        return self._entries(self._t["weights"], level * level_bytes + later * level_bytes, WORDS_AHEAD)
 
     def scales(self, block: Value) -> list[Value]:
         scales = self._t["scales"]
@@ -56,10 +55,11 @@ class Columns:
         packed = self._entries(self._t["zero_points"], (bit >> 3) * STRIP, BLOCKS_AHEAD)
         return [each >> (bit & 7).to("s32") & decoding.mask(0) for each in packed]
 
-    def store(self, row: Value, column: Value, totals: Value) -> None:
-        """`column` counts from the first of these."""
-        t, x = self._t, self._x + column
-        store(row + x * t["output"].itemsize, t.for_output(totals), clamp(t.columns - x, 0, SUM_LANES))
+
+def store_results(t: Tile, y: Value, x: Value, totals: Value) -> None:
+    """Those that lie before the last column's end."""
+    address = t["output"].row(y) + x * t["output"].itemsize
+    store(address, t.for_output(totals), clamp(t.columns - x, 0, SUM_LANES))
 
 
 def _centered(decoding: Decoding, words: Value, zero_points: Value) -> Iterator[Value]:
@@ -79,7 +79,7 @@ def _block_sums(t: Tile, rows: list[Value], columns: Columns, block: Value) -> l
     sums = [[Variable(zero) for _ in product(rows, zero_points)] for _ in range(chains)]
     with loop(start, at_most(start + t.parameters["block"], t.depth), step) as level:
         for first in range(0, step, decoding.per_word):
-            words = columns.words(level + first, decoding.per_word)
+            words = columns.words(level, decoding.per_word, first)
             codes = [_centered(decoding, *each) for each in zip(words, zero_points, strict=True)]
             for k, vectors in enumerate(zip(*codes, strict=True), first):
                 factors = [load(row + level * 4 + k * 4, "f32") for row in rows]
@@ -90,13 +90,13 @@ def _block_sums(t: Tile, rows: list[Value], columns: Columns, block: Value) -> l
 
 def block_products(t: Tile) -> None:
     height = min(_decoding(t).height, REGISTERS // 4)
-    vectors = REGISTERS // 8 if height == 1 else 2
+    vectors = min(REGISTERS // 8, STRIP // SUM_LANES) if height == 1 else 2
     width, blocks = vectors * SUM_LANES, (t.depth + t.parameters["block"] - 1) // t.parameters["block"]
     totals = stack(4 * height * width)  # the registers are for the sums of a block
     with loop(0, t.columns, width) as x, loop(0, t.rows, height) as y:
         # Past the edge the last row is repeated too.
         rows = [t["source"].row(at_most(y + i, t.rows - 1)) for i in range(height)]
-        columns = Columns(t, x, vectors)
+        columns = Columns(t, x & -STRIP, x & STRIP - 1, vectors)
         store(totals, constant(0, "f32", height * width))
         with loop(0, blocks) as block:
             sums = _block_sums(t, rows, columns, block)
@@ -107,4 +107,4 @@ def block_products(t: Tile) -> None:
             loop(0, at_most(t.rows - y, height)) as row,
             loop(0, at_most(t.columns - x, width), SUM_LANES) as j,
         ):
-            columns.store(t["output"].row(y + row), j, load(totals + (row * width + j) * 4, "f32", SUM_LANES))
+            store_results(t, y + row, x + j, load(totals + (row * width + j) * 4, "f32", SUM_LANES))
