@@ -18,9 +18,9 @@ def lowered_operators() -> list[str]:
     return [name for name in LOWERINGS if is_built_in(name)]
 
 
-def lower(problem: Problem, parallelism: int, int64: bool = True) -> Program:
+def lower(problem: Problem, parallelism: int, int64: bool = True, takes_panels: bool = False) -> Program:
     """`parallelism` is how many elements the device wants to work on at once. Without `int64`, the program
-    avoids 64-bit values where it can."""
-    program = Program(problem, parallelism, int64)
+    avoids 64-bit values where it can. Only a device that `takes_panels` is given `PanelProducts`."""
+    program = Program(problem, parallelism, int64, takes_panels)
     LOWERINGS[problem.op](program)
     return program

@@ -23,10 +23,17 @@ UNWRITTEN = 0xFF  # NaN in every float type
 
 
 class LoweredKernel(Kernel, Generic[Compiled]):
-    def __init__(self, device: Device, problem: Problem, parallelism: int, int64: bool = True) -> None:
+    def __init__(
+        self,
+        device: Device,
+        problem: Problem,
+        parallelism: int,
+        int64: bool = True,
+        takes_panels: bool = False,
+    ) -> None:
         super().__init__(device, problem)
         device.validate(problem)
-        self._lower = partial(lower, parallelism=parallelism, int64=int64)
+        self._lower = partial(lower, parallelism=parallelism, int64=int64, takes_panels=takes_panels)
         self._configured = self._prepare(self._lower(problem))
 
     @abstractmethod

@@ -76,11 +76,12 @@ def _reduced_axes_last(source: View, axes: Sequence[int]) -> View:
     )
 
 
-def _partials(p: Program, reduction: Reduction, source: View, count: int) -> View:
+def _partials(p: Program, reduction: Reduction, source: View, count: int, is_packed: bool) -> View:
     """Room for a pass's results, with its axes in the order that they have in the source's memory."""
     shape = (*source.shape[:-1], count)
     order = sorted(range(source.rank), key=lambda axis: -source.strides[axis])
-    room = p.temporary(p.partial_dtype(reduction, source.element), [shape[axis] for axis in order])
+    allocate = p.packed if is_packed else p.temporary
+    room = allocate(p.partial_dtype(reduction, source.element), [shape[axis] for axis in order])
     return room.permute(*(order.index(axis) for axis in range(source.rank)))
 
 
@@ -129,7 +130,7 @@ def reduce(
         if count == 1 and axis == output.rank:
             _add_pass(p, reduction, output.insert(axis, 1), source, cuts, extra, {"factor": 1.0} | parameters)
             return output
-        partials = _partials(p, reduction, source, count)
+        partials = _partials(p, reduction, source, count, output.buffer in p.packed_buffers)
         _add_pass(p, reduction, partials, source, cuts, extra, parameters | {"factor": 1.0})
         source = partials if count > 1 else partials.first(axis)
         reduction, extra = reduction.next_pass(), None

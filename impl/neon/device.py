@@ -20,6 +20,7 @@ from ..lowering.ir.primitives import (
     Map,
     MatMul,
     OuterProducts,
+    PanelProducts,
     Search,
     Tiled,
     Transpose,
@@ -30,7 +31,8 @@ from ..lowering.kernel import LoweredKernel
 from .emit.tile import Variant
 from .frames import COLUMN_GRANULE, Compiled, frame
 from .kernels import block_digits
-from .kernels.panels import DEEPEST_PANEL, HEIGHT
+from .kernels.outer import HEIGHT
+from .kernels.panels import DEEPEST_PANEL
 from .kernels.probes import OPERATIONS_PER_COLUMN
 from .kernels.products import FEW_ROWS, WEIGHT_BYTES
 
@@ -44,6 +46,8 @@ STREAMING = (Copy, Transpose, Gather, Map, NormalizeRows, Rotate, Pool, Blend)
 
 
 def _product_kernel(step: MatMul, depth: int) -> str:
+    if isinstance(step, PanelProducts):
+        return step.name
     if isinstance(step, OuterProducts):
         if step.rows == 1:
             return "vecmat"
@@ -131,7 +135,7 @@ class CpuKernel(LoweredKernel[Compiled]):
 
     def __init__(self, device: "TileDevice", problem: Problem) -> None:
         self._products: dict[object, Variant] = {}
-        super().__init__(device, problem, PARALLELISM)
+        super().__init__(device, problem, PARALLELISM, takes_panels=True)
 
     def _variant(self, loop: Loop) -> Variant:
         """A window of a product takes the method of the whole, so that it rounds alike."""

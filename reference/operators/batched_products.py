@@ -110,6 +110,7 @@ class MatmulInteger(_Batched):
     name = "matmul_integer"
     inputs = dict.fromkeys(("x", "y", "x_zero_point", "y_zero_point"), BYTES)
     optional_inputs = ("x_zero_point", "y_zero_point")
+    constant_inputs = ("y", "y_zero_point")
 
     def infer(self, p: Problem) -> Tensor:
         shape = super().infer(p).shape

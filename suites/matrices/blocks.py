@@ -105,6 +105,9 @@ def _values(wide: bool) -> Iterator[Case]:
     patterns = ["specials", "tiny", "high", "few", "sparse", "binades"]
     yield from _products(FLOAT, _METHODS, _formats() if wide else _USUAL[:1], data=patterns)
     yield from _products(FLOAT, _METHODS[1:], _formats()[1:], data=["specials", "tiny", "few"])
+    # A single long row repays being turned into integers.
+    yield from _products(FLOAT if wide else ["f32"], [(1, 35, 560)], _formats([4], (16, 32)), data=patterns)
+    yield from _products(["f32"], [(1, 67, 513)], _formats([4], BLOCK_SIZES), ["padded"], ["random"])
     yield from _products(FLOAT, [(3, 19, LONG_ROW + 12)], data=["random", "cancelling", "sparse"])
     yield from _products(["f32"], [(17, 8, 2080)], _formats())
     yield from _products(["f32"], [(1, 2, 2**18)], data=["tenths"])

@@ -5,7 +5,7 @@ import pytest
 
 from opconform.impl import open_device
 from opconform.impl.lowering import lower
-from opconform.impl.neon.kernels.block_digits import DEEPEST
+from opconform.impl.neon.kernels.block_digits import DEEPEST, SHALLOWEST
 from opconform.reference import Conventions, Tensor, describe
 from opconform.reference.operator import expect
 from opconform.reference.operators import find
@@ -39,21 +39,29 @@ def test_weights_are_never_expanded(rows):
 
 
 @pytest.mark.parametrize("block", [16, 32, 128])
-@pytest.mark.parametrize("exponent", [-149, -140, -126, -121, -120, -119, -97, 0, 112])
+@pytest.mark.parametrize("exponent", [-149, -140, -126, -128, -127, -125, -104, 0, 110])
 def test_one_row_of_any_magnitude(exponent, block):
-    row = np.ldexp(RANDOM.uniform(-2, 2, 80), exponent)
+    row = np.ldexp(RANDOM.uniform(-2, 2, SHALLOWEST + 16), exponent)
     assert is_right_on_cpu(row, Format(4, block, True), scale=2.0 ** -(exponent // 2))
 
 
 @pytest.mark.parametrize("depth", [2, 3, 32])
 def test_an_outlier_does_not_hide_its_neighbours(depth):
     for ratio in range(0, 40, 3):
-        assert is_right_on_cpu([2.0**ratio, *RANDOM.uniform(-2, 2, depth - 1)], Format(zero_points=True))
+        row = np.pad([2.0**ratio, *RANDOM.uniform(-2, 2, depth - 1)], (0, SHALLOWEST - depth))
+        assert is_right_on_cpu(row, Format(zero_points=True))
 
 
-def test_the_largest_digits_and_codes_do_not_saturate():
-    least_digits = np.float32(-0x808080 / 2**29)
-    assert is_right_on_cpu([2 - 2**-23, *[least_digits] * 255], Format(4, 256, True), code=0xFF)
+@pytest.mark.parametrize("largest", [0x7F7F7E, 0x7F7F7F, 0x7F7F7F + 0.5, 0x7F7F80, 2**23 - 0.5])
+def test_the_largest_digits_and_codes_do_not_saturate(largest):
+    least_digits = -0x7E8080
+    for others in (largest, least_digits):
+        assert is_right_on_cpu([largest, *[others] * (SHALLOWEST - 1)], Format(4, 256, True), code=0xFF)
+
+
+def test_inputs_that_all_round_the_same_way():
+    row = np.pad([2**22, *[0.5] * 31], (0, SHALLOWEST - 32))
+    assert is_right_on_cpu(row, Format(zero_points=True), code=0xFF)
 
 
 @pytest.mark.parametrize("depth", [DEEPEST, DEEPEST + 16])

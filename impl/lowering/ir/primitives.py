@@ -208,6 +208,14 @@ class OuterProducts(MatMul, frozen=True):
     name = "outer"
 
 
+class PanelProducts(MatMul, frozen=True):
+    """The same with f32 `weights` `[panels, depth, PANEL]`, whose stride from column to column holds only for
+    whole panels."""
+
+    name = "panel_products"
+    starts_anywhere = False
+
+
 class Fold(Step, frozen=True):
     """The bias, plus the products that reach a pixel of a transposed convolution.
 

@@ -20,11 +20,14 @@ _BYTES_IN_S32 = 1 << 23  # whose sum cannot overflow
 
 
 class Program:
-    def __init__(self, problem: Problem, parallelism: int, int64: bool = True) -> None:
+    def __init__(
+        self, problem: Problem, parallelism: int, int64: bool = True, takes_panels: bool = False
+    ) -> None:
         self.problem = problem
         self.attrs = problem.attrs
         self.parallelism = parallelism
         self.int64 = int64
+        self.takes_panels = takes_panels
         self.steps: list[Step] = []
         self.scratch: dict[str, int] = {}  # sizes in bytes
         self.packed_buffers: set[str] = set()  # of those, the ones that follow from constant inputs alone
@@ -35,7 +38,8 @@ class Program:
         return View.of(name, self.problem[name])
 
     def is_constant(self, name: str) -> bool:
-        return name in find(self.problem.op).constant_inputs
+        """Of an input, or of one of the program's own buffers."""
+        return name in self.packed_buffers or name in find(self.problem.op).constant_inputs
 
     def partial_dtype(self, reduction: Reduction, source: Element) -> str:
         """As the reduction asks, but for sums of bytes on a device without s64, where s32 holds them."""

@@ -103,13 +103,13 @@ def matmul_integer(p: Program) -> None:
     output, rows, weights = _as_matrices(p)
     of_rows, of_columns = _zero_points(p, "x", -1), _zero_points(p, "y", -2)
     symmetric = weights.dtype == "s8" and "y_zero_point" not in p.problem.inputs
-    coding = Coding(of_columns, symmetric, is_constant=False)
+    coding = Coding(of_columns, symmetric, is_constant=True)
     if "x_zero_point" not in p.problem.inputs:
         _multiply_bytes(p, output, rows, weights, coding)
         return
     sums = p.temporary("s32", output.shape)
     _multiply_bytes(p, sums, rows, weights, coding)
-    column_sums = reduce(p, SUM, p.temporary("s32", weights.shape[:-1]), weights, [weights.rank - 1])
+    column_sums = reduce(p, SUM, p.packed("s32", weights.shape[:-1]), weights, [weights.rank - 1])
     by_column = (view.insert(view.rank - 1, 1) for view in (column_sums, of_columns))
     p.map(center_rows, output, sums, of_rows.insert(of_rows.rank, 1), *by_column, terms=rows.shape[-1])
 

@@ -1,5 +1,6 @@
 """Convolutions as implicit products: a table says where each pixel's window lies, and nothing is unrolled."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -11,12 +12,12 @@ from ..ir.primitives import ReduceColumns
 from ..ir.program import Lowering, Program
 from ..ir.sliding import PANEL, WINDOW, Convolve, ConvolveBytes, Depthwise, DepthwiseBytes, Sliding
 from ..ir.view import View
+from ..panels import in_panels
 from ..passes import LONGEST_COLUMN, reduce
 from ..pieces import Pieces, Reach, cut
-from ..transposition import transposing_copy
 from .byte_products import quantized_coding, reach_of_rows, slide_bytes
 from .conversions import cast
-from .products import ACTIVATIONS, CLAMPED_SUM, UNBOUNDED
+from .products import ACTIVATIONS, CLAMPED_SUM, UNBOUNDED, bias_or_zeros, float_matmul
 from .reductions import SUM
 
 
@@ -43,6 +44,16 @@ def _windows(p: Program, image: View, pieces: Pieces) -> View:
     return p.constant("s64", table.reshape(-1, 1).view("i8")).part(1, 0, 1)
 
 
+def _is_pointwise(p: Program) -> bool:
+    keeps_pixels = p["output"].shape[:3] == p["input"].shape[:3] and max(p.attrs["strides"]) == 1
+    return keeps_pixels and p["weights"].shape[1:3] == (1, 1)
+
+
+def _as_pixels(image: View) -> View:
+    """`[pixels, channels]`. Only rows are padded, so the pixels follow each other evenly."""
+    return image._replace(shape=(math.prod(image.shape[:3]), image.shape[3]), strides=image.strides[2:])
+
+
 def _cleared(p: Program, *shape: int) -> View:
     return p.copy(p.packed("f32", shape), p.zeros("f32", [1]))
 
@@ -62,19 +73,6 @@ def _packed_bias(p: Program, pieces: Pieces, groups: int, filters: int) -> View:
     if "bias" in p.problem.inputs and pieces.come_first:
         p.copy(packed.first(0), _widened(p, "bias").unfold(0, groups, filters))
     return packed.insert(2, 1)
-
-
-def _in_panels(p: Program, weights: View) -> View:
-    """`[pieces, groups, filters, height, width, channels]` as `Convolve` takes them."""
-    number, groups, filters, height, width, channels = weights.shape
-    packed = _cleared(p, number, groups, ceil_div(filters, PANEL), height, width, channels, PANEL)
-    whole, rest = divmod(filters, PANEL)
-    for first, panels, lanes in ((0, whole, PANEL), (whole, 1, rest)):
-        source = weights.restride(2, first * PANEL, (panels, PANEL), (lanes, 1)).to_end(3)
-        transposing_copy(p, packed.part(2, first, panels).part(6, 0, lanes), source)
-    by_piece, by_group, by_panel, *_ = packed.strides
-    shape, strides = (number, groups, 1, filters), (by_piece, by_group, 0, by_panel // PANEL)
-    return packed._replace(shape=shape, strides=strides)
 
 
 def _by_taps(p: Program, weights: View) -> View:
@@ -117,7 +115,7 @@ def _add_step(
     if primitive is Depthwise:
         packed = _by_taps(p, box).broadcast((*shape, reach.window_height * reach.window_width))
     else:
-        packed = _in_panels(p, box).broadcast(shape)
+        packed = in_panels(p, box, 2).insert(2, 1).broadcast(shape)
     bias = _packed_bias(p, pieces, groups, filters).broadcast(shape)
     p.add(primitive(sums, weights=packed, bias=bias, low=bounds[0], high=bounds[1], **reach.fields(shape)))
 
@@ -125,9 +123,7 @@ def _add_step(
 def _slide(p: Program, primitive: type[Sliding], image: View, weights: View) -> None:
     """`weights` are `[groups, filters, height, width, depth]`."""
     groups, filters, height, width, depth = weights.shape
-    output, (low, high) = p["output"], ACTIVATIONS[p.attrs["activation"]]
-    pixels = output.size // output.shape[3]
-    output = output._replace(shape=(pixels, output.shape[3]), strides=output.strides[2:])
+    output, (low, high) = _as_pixels(p["output"]), ACTIVATIONS[p.attrs["activation"]]
 
     def grouped(sums: View) -> View:
         return sums.unfold(2, groups, filters).permute(0, 2, 1, 3)
@@ -136,11 +132,8 @@ def _slide(p: Program, primitive: type[Sliding], image: View, weights: View) -> 
     if image.element.kind == "quantized":
         coding = quantized_coding(p, "input", "weights", groups * filters, (low, high))
         coding = coding.with_views(lambda view: view.unfold(0, groups, filters))
-        is_pointwise = (
-            height == width == 1 and p["output"].shape[:3] == image.shape[:3] and max(p.attrs["strides"]) == 1
-        )
-        if is_pointwise and primitive is Convolve:
-            rows = image.codes()._replace(shape=(pixels, image.shape[3]), strides=image.strides[2:])
+        if _is_pointwise(p) and primitive is Convolve:
+            rows = _as_pixels(image.codes())
             reach_of = partial(reach_of_rows, p, rows.unfold(1, groups, depth).permute(1, 0, 2))
         on_bytes = DepthwiseBytes if primitive is Depthwise else ConvolveBytes
         slide_bytes(p, on_bytes, grouped(output.insert(0, 1)).first(0), weights.codes(), coding, reach_of)
@@ -175,6 +168,10 @@ def _by_channel(p: Program, weights: View) -> None:
 
 def conv2d(p: Program) -> None:
     if not p["output"].size:
+        return
+    if p.takes_panels and _is_pointwise(p) and p.attrs["groups"] == 1 and p["input"].element.kind == "float":
+        output, image, weights = (_as_pixels(p[name]) for name in ("output", "input", "weights"))
+        float_matmul(p, output, image, weights, bias_or_zeros(p, "f32"), ACTIVATIONS[p.attrs["activation"]])
         return
     weights, groups = _widened(p, "weights"), p.attrs["groups"]
     filters = weights.shape[0] // groups

@@ -4,16 +4,17 @@ import math
 
 import numpy as np
 
-from opconform.reference.arithmetic import round_up
+from opconform.reference.arithmetic import ceil_div, round_up
 
 from ..ir.elements import Element
 from ..ir.encodings import nearest
 from ..ir.expression import Expr, Input, Parameter, absolute, clamp, where
 from ..ir.formula import Reduction, formula, formula_with
 from ..ir.loop import merge
-from ..ir.primitives import FEW_ROWS, LONGEST_CHAIN, Fold, MatMul, OuterProducts, ReduceColumns
+from ..ir.primitives import FEW_ROWS, LONGEST_CHAIN, Fold, MatMul, OuterProducts, PanelProducts, ReduceColumns
 from ..ir.program import Lowering, Program
 from ..ir.view import View
+from ..panels import in_panels
 from ..passes import LONGEST_COLUMN, reduce
 from .byte_products import Coding, byte_matmul, quantized_coding
 from .conversions import cast
@@ -22,6 +23,7 @@ from .reductions import MAXIMUM, Sum
 UNBOUNDED = (-math.inf, math.inf)
 ACTIVATIONS = {"none": UNBOUNDED, "relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
 LONGEST_PRODUCT = 8192  # with four lanes or more, this keeps a float sum under 4096 additions deep
+DEEPEST_PACKED = 1024  # levels of a panel, so that it and the next fit a second-level cache
 # For a product that is too small to fill a GPU. These were measured on an H200.
 TILE = 64  # rows and columns of one work-group
 OVERFILL = 6  # partial sums, for each element that the device wants to work on
@@ -99,11 +101,12 @@ def _as_matrix(p: Program, view: View, rows: int, depth: int) -> View:
         return view._replace(shape=(rows, depth), strides=tuple(strides))
     is_dense = strides in ([], [view.itemsize])
     if not is_dense:
-        view = p.copy(p.temporary(view.dtype, view.shape), view)
+        room = p.packed if p.is_constant(view.buffer) else p.temporary
+        view = p.copy(room(view.dtype, view.shape), view)
     return view._replace(shape=(rows, depth), strides=(depth * view.itemsize, view.itemsize))
 
 
-def _bias(p: Program, dtype: str) -> View:
+def bias_or_zeros(p: Program, dtype: str) -> View:
     """An absent one is zeros of `dtype`."""
     return p["bias"] if "bias" in p.problem.inputs else p.zeros(dtype, p["output"].shape[-1:])
 
@@ -121,15 +124,22 @@ def _chained_products(
     p: Program, output: View, rows: View, weights: View, addend: View, bounds: tuple[float, float]
 ) -> None:
     """A long depth goes in pieces, each of which is the addend of the next."""
-    *batch, m, n = output.shape
+    m, n = output.shape[-2:]
     depth, last = rows.shape[-1], rows.rank - 1
     by_dots = weights.strides[-1] == weights.itemsize
-    primitive = MatMul if by_dots else OuterProducts
+    primitive: type[MatMul] = MatMul if by_dots else OuterProducts
     longest = LONGEST_PRODUCT if by_dots and m <= FEW_ROWS else LONGEST_CHAIN
+    if p.takes_panels and m > FEW_ROWS and depth and weights.rank == 2 and p.is_constant(weights.buffer):
+        primitive, longest = PanelProducts, ceil_div(depth, ceil_div(depth, DEEPEST_PACKED))
+        if weights.dtype != "f32":
+            weights = p.map(cast, p.packed("f32", weights.shape), weights)
     for start in range(0, max(depth, 1), longest):
         length = min(depth - start, longest)
         left = rows.part(last, start, length).insert(last, n)
-        right = weights.part(last, start, length).insert(len(batch), m)
+        right = weights.part(weights.rank - 1, start, length)
+        if primitive is PanelProducts:
+            right = in_panels(p, right, 0).insert(1, length)
+        right = right.insert(right.rank - 2, m).broadcast(left.shape)
         addend = addend.broadcast(output.shape)
         if start + length < depth:
             addend = p.add(primitive(p.temporary("f32", output.shape), left, right, addend))
@@ -199,7 +209,7 @@ def fully_connected(p: Program) -> None:
         coding = quantized_coding(p, "input", "weights", output.shape[1], bounds)
         byte_matmul(p, output, rows, p["weights"], coding)
     else:
-        float_matmul(p, output, rows, p["weights"], _bias(p, "f32"), bounds)
+        float_matmul(p, output, rows, p["weights"], bias_or_zeros(p, "f32"), bounds)
 
 
 def fully_connected_hybrid(p: Program) -> None:
@@ -207,7 +217,7 @@ def fully_connected_hybrid(p: Program) -> None:
     codes = p.temporary("s8", rows.shape)
     scale = _quantize_rows(p, codes, rows).insert(1, 1)
     sums = _integer_matmul(p, p.temporary("s32", output.shape), codes, p["weights"].codes())
-    bias = _bias(p, output.dtype)
+    bias = bias_or_zeros(p, output.dtype)
     low, high = ACTIVATIONS[p.attrs["activation"]]
     weights = p.problem["weights"]
     if weights.per_channel:
@@ -244,14 +254,39 @@ def _taps(p: Program, axis: int, products: View) -> tuple[View, int]:
     return table.first(1), stride * tap_bytes - pixel_bytes
 
 
+def _tiles_the_output(p: Program) -> bool:
+    """Whether exactly one tap reaches each output pixel, and the pixels have no gaps between them."""
+    output, kernel = p["output"], p["weights"].shape[1:3]
+    tiled = tuple(pixels * taps for pixels, taps in zip(p["input"].shape[1:3], kernel, strict=True))
+    padding = p.attrs["padding"]
+    is_whole = output.shape[1:3] == tiled and (padding in ("same", "valid") or not np.any(padding))
+    is_dense = output.strides[2] == output.shape[3] * output.itemsize
+    return output.size > 0 and tuple(p.attrs["strides"]) == kernel and is_whole and is_dense
+
+
+def _into_tiles(p: Program, weights: View) -> None:
+    """A product for each row of taps, straight into the output. `weights` are `[taps * filters, depth]`."""
+    output, (height, width) = p["output"], p["input"].shape[1:3]
+    filters, down, across, _ = p["weights"].shape
+    units = across * filters
+    bias = p.packed("f32", [units])
+    p.map(cast, bias.unfold(0, across, filters), bias_or_zeros(p, output.dtype))
+    for i in range(down):
+        tiles = output.part(1, i, height, down).part(2, 0, width, across).part(3, 0, units)
+        float_matmul(p, tiles, p["input"], weights.part(0, i * units, units), bias)
+
+
 def transpose_conv(p: Program) -> None:
     """Every pixel times every tap in one product; then each output pixel adds up those that reach it."""
     output = p["output"]
     batch, height, width, depth = p["input"].shape
     filters, *kernel, _ = p["weights"].shape
     pixels, taps = batch * height * width, math.prod(kernel) * filters
-    products = p.temporary("f32", (pixels, taps))
     weights = _as_matrix(p, p["weights"].permute(1, 2, 0, 3), taps, depth)
+    if p.takes_panels and _tiles_the_output(p):
+        _into_tiles(p, weights)
+        return
+    products = p.temporary("f32", (pixels, taps))
     float_matmul(p, products, _as_matrix(p, p["input"], pixels, depth), weights, p.zeros("f32", [taps]))
     products = products.unfold(1, *kernel, filters).unfold(0, batch, height, width)
     row_taps, row_step = _taps(p, 0, products)
@@ -260,7 +295,7 @@ def transpose_conv(p: Program) -> None:
     fold = Fold(
         output,
         first_products,
-        _bias(p, output.dtype),
+        bias_or_zeros(p, output.dtype),
         row_taps.insert(1, 1, 1),
         column_taps.insert(1, 1),
         row_step,

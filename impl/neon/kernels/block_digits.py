@@ -13,7 +13,7 @@ from ..emit.memory import load, stack, store
 from ..emit.tile import Tile
 from ..emit.vector import Value, at_least, at_most, constant, intrinsic, where
 from .blocks import Columns, store_results
-from .products import SUM_LANES
+from .outer import SUM_LANES
 
 # From this depth on, the worst that the digits can lose is less than the worst of adding up the spans in f32.
 SHALLOWEST = 512

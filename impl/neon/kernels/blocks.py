@@ -11,7 +11,7 @@ from ..emit.memory import LINE, load, prefetch, stack, store
 from ..emit.target import REGISTERS
 from ..emit.tile import Operand, Tile
 from ..emit.vector import Value, at_most, clamp, constant, intrinsic
-from .products import SUM_LANES
+from .outer import SUM_LANES
 
 WORDS_AHEAD = 32  # by which each column's weights are prefetched
 BLOCKS_AHEAD = 16  # the same for scales and zero points
@@ -32,7 +32,9 @@ class Columns:
 
     def _entries(self, operand: Operand, offset: Value, entries_ahead: int) -> Iterator[Value]:
         """For each vector, the entry that lies `offset` bytes along the depth."""
-        start = operand.address + self._strip * operand.column_stride + self._first * operand.itemsize + offset
+        start = (
+            operand.address + self._strip * operand.column_stride + self._first * operand.itemsize + offset
+        )
         for place in range(0, self.vectors * SUM_LANES * operand.itemsize, SUM_LANES * operand.itemsize):
             if place % LINE == 0:
                 prefetch(start + (place + entries_ahead * STRIP * operand.itemsize), CACHE_LEVEL)

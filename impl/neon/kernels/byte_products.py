@@ -14,7 +14,7 @@ from ..emit.target import REGISTER_BYTES, REGISTERS
 from ..emit.tile import Tile
 from ..emit.vector import Value, at_most, constant, joined, where
 from .gathering import Gathered
-from .products import SUM_LANES
+from .outer import SUM_LANES
 from .sliding import filter_field, for_byte_output
 
 # A block of sums. Without a dot product, its operands take twice the registers.

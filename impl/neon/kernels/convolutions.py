@@ -1,114 +1,19 @@
-"""Tile kernels of the convolutions, which keep a block of pixels and filters in registers."""
+"""The tile kernel of depthwise convolutions, which keeps a block of pixels and filters in registers."""
 
 from functools import reduce
 from itertools import product
 from operator import and_
 
 from ...lowering.ir.primitives import LONGEST_CHAIN
-from ...lowering.ir.sliding import BIAS, PANEL
-from ..emit.control import Variable, either, loop, sweep, when
+from ...lowering.ir.sliding import BIAS
+from ..emit.control import Variable, either, loop, when
 from ..emit.dots import add_product
 from ..emit.memory import AHEAD, load, prefetch, stack, store
-from ..emit.target import REGISTER_BYTES
 from ..emit.tile import LANES, Tile
-from ..emit.vector import Value, at_least, at_most, clamp, constant, intrinsic, where
-from .panels import HEIGHT, PANEL_WIDTH, PITCH, VECTORS
-from .products import SUM_LANES, WEIGHT_BYTES
+from ..emit.vector import Value, at_most, clamp, constant, intrinsic, where
 from .sliding import Window, extents, filter_field, for_byte_output
 
 PIXELS = 4  # that share each load of a depthwise convolution's weights
-
-
-def _store_sums(t: Tile, sums: Value, pixel: Value, x: Value, count: Value | None = None) -> None:
-    output, clamped = t["output"], clamp(sums, t.parameters["low"], t.parameters["high"])
-    store(output.row(pixel) + x * output.itemsize, t.for_output(clamped), count)
-
-
-def _list_runs(t: Tile, pixels: list[Value], runs: Value, zeros: Value) -> tuple[Value, Value]:
-    """Fills `runs` with the pixels' addresses for each contiguous run of terms, and returns the runs' number
-    and length. A run is a tap, or a whole row of taps if they touch and none is padding."""
-    height, width, channels = extents(t)
-    row_step, column_step = t.parameters["row_step"], t.parameters["column_step"]
-    touching = column_step.equals(channels * 4) | width.equals(1)
-    joined = reduce(and_, (Window(t, pixel).is_whole for pixel in pixels), touching)
-    with either(joined) as (by_rows, by_taps):
-        with by_rows:
-            corners = [Window(t, pixel).corner for pixel in pixels]
-            with loop(0, height) as i:
-                for place, corner in enumerate(corners):
-                    store(runs + (i * HEIGHT + place) * 8, corner + i * row_step)
-        with by_taps, loop(0, HEIGHT) as k:
-            window = Window(t, at_most(pixels[0] + k, pixels[-1]))
-            with loop(0, height * width) as tap:
-                store(runs + (tap * HEIGHT + k) * 8, zeros)
-            with loop(window.top, window.bottom) as i, loop(window.left, window.right) as j:
-                store(
-                    runs + ((i * width + j) * HEIGHT + k) * 8, window.corner + i * row_step + j * column_step
-                )
-    return where(joined, height, height * width), where(joined, width * channels, channels)
-
-
-def _multiply(t: Tile, runs: Value, count: Value, length: Value, x: Value, vectors: int) -> list[list[Value]]:
-    """For each of `HEIGHT` pixels, the sums of so many vectors of filters."""
-    weights = t["weights"]
-    # Past the edge the last vector is repeated, and its results are not stored.
-    columns = [x] + [at_most(x + j * SUM_LANES, (t.columns - 1) & -SUM_LANES) for j in range(1, vectors)]
-    panels = [weights.address + (c & -PANEL) * weights.column_stride + (c & PANEL - 1) * 4 for c in columns]
-    biases = [load(t["bias"].address + column * 4, "f32", SUM_LANES) for column in columns]
-    totals = [[Variable(bias) for bias in biases] for _ in range(HEIGHT)]
-    with loop(0, count) as run:
-        starts = [load(runs + (run * HEIGHT + i) * 8, "s64") for i in range(HEIGHT)]
-        with loop(0, length) as level:
-            right = [load(panel + (run * length + level) * (4 * PANEL), "f32", SUM_LANES) for panel in panels]
-            for start, row in zip(starts, totals, strict=True):
-                left = load(start + level * 4, "f32")
-                for vector, total in zip(right, row, strict=True):
-                    total.set(intrinsic("fmuladd", left, vector, total.get()))
-    return [[total.get() for total in row] for row in totals]
-
-
-def convolve(t: Tile) -> None:
-    _, width, channels = extents(t)
-    zeros, runs = stack(4 * LONGEST_CHAIN), stack(8 * HEIGHT * LONGEST_CHAIN)
-    spilled = stack(HEIGHT * PITCH)
-    with loop(0, width * channels, LANES) as level:
-        store(zeros + level * 4, constant(0, "f32", LANES))
-    columns_in_cache = constant(WEIGHT_BYTES) // at_least(t["weights"].column_stride, 1)
-    block = at_least(columns_in_cache & -PANEL_WIDTH, PANEL_WIDTH)
-    with loop(0, t.columns, block) as first_column, loop(0, t.rows, HEIGHT) as y:
-        # Past the edge the last pixel is repeated, and stored again.
-        pixels = [at_most(y + i, t.rows - 1) for i in range(HEIGHT)]
-        count, length = _list_runs(t, pixels, runs, zeros)
-        with loop(first_column, at_most(first_column + block, t.columns), PANEL_WIDTH) as x:
-            rest = t.columns - x
-
-            def compute(vectors: int) -> None:
-                sums = _multiply(t, runs, count, length, x, vectors)
-                places = list(product(range(HEIGHT), range(vectors)))
-                with either(rest >= vectors * SUM_LANES) as (whole, partial):
-                    with whole:
-                        for i, j in places:
-                            _store_sums(t, sums[i][j], pixels[i], x + j * SUM_LANES)
-                    with partial:
-                        for i, j in places:
-                            store(spilled + (i * PITCH + j * REGISTER_BYTES), sums[i][j])
-
-            with either(rest > PANEL_WIDTH // 2) as (wide, narrow):
-                with wide:
-                    compute(VECTORS)
-                with narrow:
-                    compute(VECTORS // 2)
-            with when((rest < PANEL_WIDTH) & rest.differs(PANEL_WIDTH // 2)):
-                _store_spilled(t, spilled, y, x)
-
-
-def _store_spilled(t: Tile, spilled: Value, y: Value, x: Value) -> None:
-    with loop(0, at_most(t.rows - y, HEIGHT)) as i:
-
-        def finish(column: Value, count: Value | None) -> None:
-            _store_sums(t, load(spilled + i * PITCH + column * 4, "f32", SUM_LANES), y + i, x + column, count)
-
-        sweep(0, t.columns - x, SUM_LANES, finish)
 
 
 class _Taps:

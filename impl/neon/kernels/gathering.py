@@ -7,7 +7,7 @@ from ..emit.memory import first_lanes, load, stack, store
 from ..emit.target import REGISTER_BYTES
 from ..emit.tile import Tile
 from ..emit.vector import Value, at_least, at_most, constant, where
-from .products import SUM_LANES
+from .outer import SUM_LANES
 from .sliding import Window, extents
 
 MOST_PIXELS = 96

@@ -1,126 +1,130 @@
-"""The float matrix product of many rows, which repay copying a panel of the weights."""
+"""The float matrix product of many rows. Its weights come in panels, or repay being copied into such."""
 
 from collections.abc import Callable
 from functools import partial
-from itertools import product
 
 from ...lowering.ir.primitives import LONGEST_CHAIN
-from ..emit.control import Variable, either, loop, sweep
-from ..emit.memory import LINE, load, prefetch, stack, store
-from ..emit.target import REGISTER_BYTES, REGISTERS
+from ...lowering.ir.sliding import PANEL
+from ..emit.control import loop, sweep
+from ..emit.memory import prefetch, stack, store
 from ..emit.tile import Tile
-from ..emit.vector import Value, at_most, constant, intrinsic, transposed
-from .products import SUM_LANES, store_products
+from ..emit.vector import Value, at_most, transposed
+from .outer import (
+    HEIGHT,
+    PITCH,
+    SLAB_BYTES,
+    SUM_LANES,
+    WIDTH,
+    NextSlab,
+    Rows,
+    Sums,
+    across_columns,
+    down_rows,
+    in_panels,
+    slab_columns,
+    store_block,
+)
 
-HEIGHT, VECTORS = 6, REGISTERS // 8  # a block of sums, which takes three quarters of the registers
-PANEL_WIDTH = VECTORS * SUM_LANES
-PITCH = 4 * PANEL_WIDTH  # bytes
 DEEPEST_PANEL = LONGEST_CHAIN  # which is also as much as should lie on the stack
 LEVELS_AHEAD = 16  # by which weights are prefetched, where each level lies far from the last
+_WIDENED_PITCH = 4 * (DEEPEST_PANEL + SUM_LANES)
+Pack = Callable[[Tile, "Slab"], None]
 
 
-def _pack_transposing(t: Tile, panel: Value, first_column: Value) -> None:
+class Slab:
+    """The panels of the columns from `first` to `end`."""
+
+    def __init__(self, address: Value, column_bytes: Value, first: Value, end: Value) -> None:
+        self._address, self._column_bytes = address, column_bytes
+        self.first, self.end = first, end
+
+    def vectors(self, columns: list[Value]) -> list[Value]:
+        return in_panels(self._address, self._column_bytes, [x - self.first for x in columns])
+
+
+def _pack_transposing(t: Tile, slab: Slab) -> None:
     weights = t["weights"]
 
     def pack_square(x: Value, level: Value, count: Value | None) -> None:
         # Past the edge the last column is repeated, and its results are not stored.
-        columns = (at_most(first_column + x + i, t.columns - 1) for i in range(SUM_LANES))
+        columns = (at_most(x + i, slab.end - 1) for i in range(SUM_LANES))
         starts = (weights.address + column * weights.column_stride for column in columns)
         square = [weights.read(start + level * weights.itemsize, SUM_LANES, count) for start in starts]
+        (panel,) = slab.vectors([x])
         for i, vector in enumerate(transposed(square)):
-            store(panel + (level + i) * PITCH + x * 4, vector)
+            store(panel + (level + i) * PITCH, vector)
 
-    with loop(0, PANEL_WIDTH, SUM_LANES) as x:
+    with loop(slab.first, slab.end, SUM_LANES) as x:
         sweep(0, t.depth, SUM_LANES, partial(pack_square, x))
 
 
-def _pack_levels(t: Tile, panel: Value, first_column: Value) -> None:
+def _pack_levels(t: Tile, slab: Slab) -> None:
     weights = t["weights"]
-    width = at_most(t.columns - first_column, PANEL_WIDTH)
     with loop(0, t.depth) as level:
-        line = weights.address + level * weights.depth_stride + first_column * weights.itemsize
 
         def pack(x: Value, count: Value | None) -> None:
-            address = line + x * weights.itemsize
+            address = weights.address + level * weights.depth_stride + x * weights.itemsize
             prefetch(address + weights.depth_stride * LEVELS_AHEAD)
-            store(panel + level * PITCH + x * 4, weights.read(address, SUM_LANES, count))
+            (panel,) = slab.vectors([x])
+            store(panel + level * PITCH, weights.read(address, SUM_LANES, count))
 
-        # Past the edge, what the stack held could be subnormal, and so slow to multiply.
-        with loop(width & -SUM_LANES, PANEL_WIDTH, SUM_LANES) as x:
-            store(panel + level * PITCH + x * 4, constant(0, "f32", SUM_LANES))
-        sweep(0, width, SUM_LANES, pack)
+        sweep(slab.first, slab.end, SUM_LANES, pack, short=True)
 
 
-def _rows_in_f32(t: Tile, y: Value) -> list[Value]:
+def _in_f32(t: Tile, rows: Rows, room: Value) -> list[Value]:
     """The addresses of a block's rows. Narrower floats are widened beforehand, a vector at a time."""
     source = t["source"]
     if source.element.name == "f32":
-        return [source.row(at_most(y + i, t.rows - 1)) for i in range(HEIGHT)]
-    pitch = 4 * (DEEPEST_PANEL + SUM_LANES)
-    widened = stack(HEIGHT * pitch)
-    with loop(0, HEIGHT) as i:
-        row = source.row(at_most(y + i, t.rows - 1))
+        return rows.of(source)
+    with loop(0, rows.height, short=True) as i:
+        row = source.row(at_most(rows.top + i, t.rows - 1))
 
         def widen(level: Value, count: Value | None) -> None:
-            store(
-                widened + i * pitch + level * 4, source.read(row + level * source.itemsize, SUM_LANES, count)
-            )
+            vector = source.read(row + level * source.itemsize, SUM_LANES, count)
+            store(room + i * _WIDENED_PITCH + level * 4, vector)
 
         sweep(0, t.depth, SUM_LANES, widen)
-    return [widened + i * pitch for i in range(HEIGHT)]
+    return [room + i * _WIDENED_PITCH for i in range(rows.height)]
 
 
-def _multiply(t: Tile, panel: Value, y: Value, vectors: int) -> dict[tuple[int, int], Value]:
-    """The sums of each of a block's rows and vectors."""
-    rows = _rows_in_f32(t, y)
-    places = product(range(HEIGHT), range(vectors))
-    totals = {place: Variable(constant(0, "f32", SUM_LANES)) for place in places}
-    with loop(0, t.depth) as level:
-        left = [load(row + level * 4, "f32") for row in rows]
-        right = [load(panel + level * PITCH + j * REGISTER_BYTES, "f32", SUM_LANES) for j in range(vectors)]
-        for (i, j), total in totals.items():
-            total.set(intrinsic("fmuladd", left[i], right[j], total.get()))
-    return {place: total.get() for place, total in totals.items()}
+def _multiply(t: Tile, slab: Slab, next_slab: NextSlab | None) -> None:
+    widened = stack(HEIGHT * _WIDENED_PITCH)
+
+    def of_rows(rows: Rows) -> None:
+        starts = _in_f32(t, rows, widened)
+
+        def block(columns: list[Value]) -> None:
+            sums = Sums.zeros(rows.height, len(columns))
+            sums.add_levels(starts, slab.vectors(columns), t.depth, next_slab)
+            store_block(t, rows, columns, sums.get())
+
+        across_columns(slab.first, slab.end, block)
+
+    down_rows(t.rows, of_rows)
 
 
-def _block(t: Tile, panel: Value, y: Value, first_column: Value, vectors: int) -> None:
-    output = t["output"]
-    # The output is written down its columns, which the processor does not foresee.
-    for i, line in product(range(HEIGHT), range(0, PANEL_WIDTH * output.itemsize, LINE)):
-        prefetch(output.row(y + i) + (first_column + 2 * PANEL_WIDTH) * output.itemsize + line)
-    sums, spilled = _multiply(t, panel, y, vectors), stack(HEIGHT * PITCH)
-    width = at_most(t.columns - first_column, vectors * SUM_LANES)
-    with either(width.equals(vectors * SUM_LANES) & (y + HEIGHT <= t.rows)) as (whole, at_edge):
-        with whole:
-            for (i, j), total in sums.items():
-                store_products(t, total, y + i, first_column + j * SUM_LANES, None)
-        with at_edge:
-            for (i, j), total in sums.items():
-                store(spilled + (i * PITCH + j * REGISTER_BYTES), total)
-            with loop(y, at_most(y + HEIGHT, t.rows)) as row:
-
-                def finish(x: Value, count: Value | None) -> None:
-                    total = load(spilled + (row - y) * PITCH + x * 4, "f32", SUM_LANES)
-                    store_products(t, total, row, first_column + x, count)
-
-                sweep(0, width, SUM_LANES, finish)
-
-
-def _by_panels(t: Tile, pack: Callable[[Tile, Value, Value], None]) -> None:
-    panel = stack(DEEPEST_PANEL * PITCH)
-    with loop(0, t.columns, PANEL_WIDTH) as first_column:
-        pack(t, panel, first_column)
-        is_wide = t.columns - first_column > PANEL_WIDTH // 2
-        with loop(0, t.rows, HEIGHT) as y, either(is_wide) as (wide, narrow):
-            with wide:
-                _block(t, panel, y, first_column, VECTORS)
-            with narrow:
-                _block(t, panel, y, first_column, VECTORS // 2)
+def by_packing(t: Tile, pack: Pack) -> None:
+    """`pack` may write whole vectors of levels."""
+    room = stack(max(SLAB_BYTES, 4 * DEEPEST_PANEL * max(WIDTH, PANEL)))
+    column_bytes = (t.depth + (SUM_LANES - 1) & -SUM_LANES) * 4
+    width = slab_columns(column_bytes)
+    with loop(0, t.columns, width) as first:
+        slab = Slab(room, column_bytes, first, at_most(first + width, t.columns))
+        pack(t, slab)
+        _multiply(t, slab, None)
 
 
 def matmul_by_panels(t: Tile) -> None:
-    _by_panels(t, _pack_transposing)
+    by_packing(t, _pack_transposing)
 
 
 def outer_by_panels(t: Tile) -> None:
-    _by_panels(t, _pack_levels)
+    by_packing(t, _pack_levels)
+
+
+def panel_products(t: Tile) -> None:
+    weights = t["weights"]
+    width = slab_columns(weights.column_stride)
+    with loop(0, t.columns, width) as first:
+        address, end = weights.address + first * weights.column_stride, at_most(first + width, t.columns)
+        _multiply(t, Slab(address, weights.column_stride, first, end), NextSlab(weights, first, width))

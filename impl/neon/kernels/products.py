@@ -8,9 +8,9 @@ from ..emit.dots import LEFT_BYTE, dot_bytes
 from ..emit.memory import load, prefetch, stack, store
 from ..emit.target import REGISTER_BYTES, REGISTERS
 from ..emit.tile import LANES, Tile
-from ..emit.vector import Value, at_least, at_most, clamp, constant, intrinsic
+from ..emit.vector import Value, at_least, at_most, clamp, constant, intrinsic, where
+from .outer import SUM_LANES
 
-SUM_LANES = REGISTER_BYTES // 4  # sums in one register
 WEIGHT_BYTES = 256 * 1024  # reused by every row before moving on, so they should fit the second-level cache
 ROW_AHEAD = 512  # bytes by which each stream of a one-row product is prefetched
 FEW_ROWS = 16  # which do not repay packing weights that come from memory
@@ -51,12 +51,18 @@ def _dots(t: Tile, rows: list[Value], columns: list[Value] | None, prefetches: b
     lanes = REGISTER_BYTES if integer else SUM_LANES
     zero = constant(0, source.element.register, SUM_LANES)
     totals = [Variable(zero) for _ in range(len(rows) * (len(columns) if columns else 1))]
+    row_bytes = t.depth * source.itemsize
+    block_bytes = source.row_stride * len(rows) if len(rows) > 1 else t["weights"].column_stride * len(totals)
+    to_next_rows = block_bytes + ROW_AHEAD - at_least(row_bytes, ROW_AHEAD)
 
     def add(position: Value, count: Value | None) -> None:
+        # Past the end of its row, a stream goes on with the row that takes that one's place.
+        ahead = where(position * source.itemsize + ROW_AHEAD < row_bytes, ROW_AHEAD, to_next_rows)
+
         def vector(start: Value) -> Value:
             address = start + position * source.itemsize
             if prefetches:
-                prefetch(address + ROW_AHEAD, cache_level=1)
+                prefetch(address + ahead, cache_level=1)
             return source.load(address, lanes, count) if integer else source.read(address, lanes, count)
 
         left = [vector(row) for row in rows]

@@ -1,0 +1,144 @@
+"""What the float products of many rows share: a block of sums that stays in the registers, and to which each
+level of the depth adds the outer product of a few scalars and a few vectors."""
+
+from collections.abc import Callable, Sequence
+
+from ...lowering.ir.sliding import PANEL
+from ..emit.control import Variable, either, loop, when
+from ..emit.memory import LINE, load, prefetch, store
+from ..emit.target import INSTRUCTION_SET, REGISTER_BYTES, REGISTERS
+from ..emit.tile import Operand, Tile
+from ..emit.vector import Value, at_least, at_most, clamp, constant, intrinsic
+
+SUM_LANES = REGISTER_BYTES // 4  # sums in one register
+HEIGHT, VECTORS = 6, REGISTERS // 8  # a block of sums, which takes three quarters of the registers
+WIDTH = VECTORS * SUM_LANES
+PITCH = 4 * PANEL  # bytes from one level of a panel to the next
+# Of the weights that all rows meet before moving on. They and the next should fit the second-level cache.
+SLAB_BYTES = 128 * 1024
+UNROLLED = 4  # levels
+AHEAD_PER_LEVEL = WIDTH // 2  # bytes, so that eight blocks of rows fetch as much as each of them reads
+
+
+class Rows:
+    """Those of one block. If the whole product has fewer, its last is repeated."""
+
+    def __init__(self, top: Value, height: int, count: Value) -> None:
+        self.top, self.height = top, height
+        self._below_top = [at_most(constant(i), count - 1) for i in range(height)]
+
+    def addresses(self, first_row: Value, stride: Value | int) -> list[Value]:
+        start = first_row + self.top * stride
+        return [start + i * stride for i in self._below_top]
+
+    def of(self, operand: Operand) -> list[Value]:
+        return self.addresses(operand.address, operand.row_stride)
+
+
+def down_rows(count: Value, body: Callable[[Rows], None]) -> None:
+    """Blocks of `HEIGHT` rows and of one less add up to any count from 20 on. For fewer they may overlap."""
+    short = HEIGHT - 1
+    in_tall_blocks = at_least(count - (count + short) // HEIGHT * short, 0) * HEIGHT
+    with loop(0, in_tall_blocks, HEIGHT, short=True) as top:
+        body(Rows(top, HEIGHT, constant(HEIGHT)))
+    with loop(in_tall_blocks, count, short, short=True) as top:
+        body(Rows(at_least(at_most(top, count - short), 0), short, count))
+
+
+def across_columns(start: Value, end: Value, body: Callable[[list[Value]], None]) -> None:
+    """`body` gets the first column of each vector of a block. Only the last vector may reach past the end."""
+    vectors = (end - start + (SUM_LANES - 1)) >> SUM_LANES.bit_length() - 1
+    rest = start + (vectors & -VECTORS) * SUM_LANES
+    with loop(start, rest, WIDTH, short=True) as x:
+        body([x + j * SUM_LANES for j in range(VECTORS)])
+    for count in range(1, VECTORS):
+        with when((vectors & VECTORS - 1).equals(count)):
+            body([rest + j * SUM_LANES for j in range(count)])
+
+
+def slab_columns(column_bytes: Value) -> Value:
+    """A whole number of blocks and of panels."""
+    multiple = max(WIDTH, PANEL)
+    return at_least(constant(SLAB_BYTES) // at_least(column_bytes, 1) & -multiple, multiple)
+
+
+def in_panels(first_panel: Value, column_bytes: Value, columns: list[Value]) -> list[Value]:
+    """Where each vector of a block lies, at the first level."""
+    if WIDTH <= PANEL:
+        first = first_panel + (columns[0] & -PANEL) * column_bytes + (columns[0] & PANEL - 1) * 4
+        return [first + j * REGISTER_BYTES for j in range(len(columns))]
+    return [first_panel + x * column_bytes for x in columns]
+
+
+class NextSlab:
+    """Is fetched bit by bit while the present one is multiplied, so that no block waits for memory."""
+
+    def __init__(self, weights: Operand, first_column: Value, columns: Value) -> None:
+        self._next = Variable(weights.address + (first_column + columns) * weights.column_stride)
+        self._end = self._next.get() + columns * weights.column_stride
+
+    def take(self, levels: Value) -> Value:
+        """Where the part begins that so many levels should fetch."""
+        start = self._next.get()
+        self._next.set(at_most(start + levels * AHEAD_PER_LEVEL, self._end))
+        return start
+
+
+class Sums:
+    def __init__(self, height: int, initial: Sequence[Value]) -> None:
+        self._totals = [[Variable(vector) for vector in initial] for _ in range(height)]
+
+    @staticmethod
+    def zeros(height: int, vectors: int) -> "Sums":
+        return Sums(height, [constant(0, "f32", SUM_LANES)] * vectors)
+
+    def add(self, scalars: Sequence[Value], vectors: Sequence[Value]) -> None:
+        """Of the f32 at these addresses."""
+        right = [load(address, "f32", SUM_LANES) for address in vectors]
+        for address, row in zip(scalars, self._totals, strict=True):
+            left = load(address, "f32")
+            for vector, total in zip(right, row, strict=True):
+                total.set(intrinsic("fmuladd", left, vector, total.get()))
+
+    def add_levels(self, rows: list[Value], panels: list[Value], depth: Value, slab: NextSlab | None) -> None:
+        ahead = slab.take(depth) if slab else None
+
+        def add_level(level: Value, later: int = 0) -> None:
+            scalars = [row + level * 4 + later * 4 for row in rows]
+            self.add(scalars, [panel + level * PITCH + later * PITCH for panel in panels])
+
+        with loop(0, depth & -UNROLLED, UNROLLED, short=True) as level:
+            if ahead:
+                for line in range(0, UNROLLED * AHEAD_PER_LEVEL, LINE):
+                    prefetch(ahead + level * AHEAD_PER_LEVEL + line)
+            for later in range(UNROLLED):
+                add_level(level, later)
+        with loop(depth & -UNROLLED, depth, short=True) as level:
+            add_level(level)
+
+    def get(self) -> list[list[Value]]:
+        return [[total.get() for total in row] for row in self._totals]
+
+
+def store_block(t: Tile, rows: Rows, columns: list[Value], sums: list[list[Value]]) -> None:
+    """With the step's addend and bounds, if it has any."""
+    output, rest = t["output"], t.columns - columns[-1]
+
+    def store_all(last_count: Value | None) -> None:
+        counts = [*[None] * (len(columns) - 1), last_count]
+        for i, row in enumerate(rows.of(output)):
+            for x, count, total in zip(columns, counts, sums[i], strict=True):
+                if addend := t.operands.get("addend"):
+                    total += addend.read(rows.of(addend)[i] + x * addend.itemsize, SUM_LANES, count)
+                if "low" in t.parameters:
+                    total = clamp(total, t.parameters["low"], t.parameters["high"])
+                store(row + x * output.itemsize, t.for_output(total), count)
+
+    if INSTRUCTION_SET == "AVX-512":  # whose masks cost nothing
+        store_all(at_most(rest, SUM_LANES))
+        return
+    with either(rest >= SUM_LANES) as (whole, ragged):
+        with whole:
+            store_all(None)
+        with ragged:
+            store_all(rest)
