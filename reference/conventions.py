@@ -47,7 +47,7 @@ class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
     f32_scale_product: bool = False  # that multiplier's two scales are multiplied in f32, not in f64
 
     def __post_init__(self) -> None:
-        for field in structs.fields(self):
+        for field in _FIELDS:
             value = getattr(self, field.name)
             if choices := get_args(field.type):
                 if value not in choices:
@@ -63,7 +63,7 @@ class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def allowances(self) -> list[str]:
         """One word for each difference from the default."""
-        values = {field.name: (getattr(self, field.name), field.default) for field in structs.fields(self)}
+        values = {field.name: (getattr(self, field.name), field.default) for field in _FIELDS}
         return [
             name if value is True else f"{name}={value}"
             for name, (value, default) in values.items()
@@ -80,6 +80,9 @@ class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
         if self.arithmetic == "f32":  # narrower, or with larger tiles, it would explain real faults
             changes += [{"winograd": 2}]
         return [other for change in changes if (other := structs.replace(self, **change)) != self]
+
+
+_FIELDS = structs.fields(Conventions)  # once, as it takes longer than a small case's reference
 
 
 def allowance_revisions(words: Iterable[str]) -> dict[str, int]:

@@ -26,14 +26,17 @@ def features(
 ) -> frozenset[str]:
     """Words such as "bf16", "per_channel", "bias=None" and "mode=edge"."""
     later = dtypes_to_ask_for(operator)
-    found = {tensor.dtype for tensor in tensors.values() if tensor.dtype in later}
-    if any(isinstance(tensor.scale, tuple) for tensor in tensors.values()):
-        found.add(PER_CHANNEL)
-    found.update(f"{name}=None" for name in operator.optional_inputs if name not in tensors)
+    found = {f"{name}=None" for name in operator.optional_inputs if name not in tensors}
+    for tensor in tensors.values():
+        if tensor.dtype in later:
+            found.add(tensor.dtype)
+        if isinstance(tensor.scale, tuple):
+            found.add(PER_CHANNEL)
     for name, attribute in operator.attrs.items():
-        value = EXPLICIT if isinstance(attrs.get(name), list | tuple) else attrs.get(name)
-        if name in attrs and value in attribute.later_values:
-            found.add(f"{name}={value}")
+        if attribute.later_values and name in attrs:
+            value = EXPLICIT if isinstance(attrs[name], list | tuple) else attrs[name]
+            if value in attribute.later_values:
+                found.add(f"{name}={value}")
     return frozenset(found)
 
 

@@ -74,7 +74,7 @@ class Attribute:
     # Added to a built-in operator, so a plug-in's kernel must ask for them. `EXPLICIT` stands for any list.
     later_values: tuple[Any, ...] = ()
 
-    @property
+    @cached_property
     def choices(self) -> tuple[Any, ...]:
         """The values that its type names, alone or beside another type."""
         literals = (one for one in (self.type, *get_args(self.type)) if get_origin(one) is Literal)

@@ -71,7 +71,7 @@ def leaves_s32(values: Array) -> Array:
 def code_range(output: Tensor, activation: str = "none") -> tuple[int, int]:
     """The least and greatest code after the activation, whose bounds are divided by the scale in f32."""
     (scale, zero_point), (least, most) = output.quantization, limits(output.dtype)
-    steps = [np.clip(f32(bound / scale), -256, 256) for bound in ACTIVATED_RANGE[activation]]
+    steps = [min(max(f32(bound / scale), -256), 256) for bound in ACTIVATED_RANGE[activation]]
     low, high = half_away(np.array(steps)) + zero_point
     return max(int(low), least), min(int(high), most)
 

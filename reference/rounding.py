@@ -1,5 +1,6 @@
 """From real-valued bounds, held in f64, to the accepted values of an output type."""
 
+import ctypes
 import math
 from collections.abc import Iterable
 from dataclasses import replace
@@ -27,8 +28,7 @@ def gamma(roundings: float) -> float:
 
 
 def f32(value: float) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.float32(value))
+    return ctypes.c_float(value).value  # as numpy rounds, but silent on overflow, and far quicker
 
 
 def scale_in_f32(scale: float | Iterable[float]) -> float | tuple[float, ...]:

@@ -104,14 +104,16 @@ class Tensor(Struct, frozen=True, omit_defaults=True):
         """Raise `Invalid` unless some operator could take this tensor."""
         if self.dtype not in STORAGE:
             raise Invalid(f"{name}: {unknown('dtype', self.dtype, STORAGE)}")
-        require(self.rank <= MAX_RANK, f"{name}: rank must be at most {MAX_RANK}")
-        require(min(self.shape, default=0) >= 0, f"{name}: extents must not be negative")
-        require(min(self.offset, self.row_padding) >= 0, f"{name}: offset and padding must not be negative")
+        if self.rank > MAX_RANK:
+            raise Invalid(f"{name}: rank must be at most {MAX_RANK}")
+        if self.shape and min(self.shape) < 0:
+            raise Invalid(f"{name}: extents must not be negative")
+        if self.offset < 0 or self.row_padding < 0:
+            raise Invalid(f"{name}: offset and padding must not be negative")
         if self.dtype in QUANTIZED:
             self._check_quantization(name)
-        else:
-            plain = self.scale is None and self.zero_point is None and self.quantized_axis is None
-            require(plain, f"{name}: only a quantized tensor has a scale and a zero point")
+        elif not (self.scale is None and self.zero_point is None and self.quantized_axis is None):
+            raise Invalid(f"{name}: only a quantized tensor has a scale and a zero point")
 
     def _check_quantization(self, name: str) -> None:
         scales = self.scale if isinstance(self.scale, tuple) else (self.scale or 0.0,)

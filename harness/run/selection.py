@@ -16,10 +16,11 @@ from opconform.reference.errors import BadInput, unknown
 from opconform.reference.operators import OPERATORS, find
 from opconform.reports.record.record import DeviceRecord, ModelCoverage, Note
 from opconform.suites import Case, files
-from opconform.suites.catalogue import built_in, explored, has_factors
+from opconform.suites.catalogue import explored, has_factors
 from opconform.suites.matrices import conversions, functions
 from opconform.suites.models import read_models
 
+from .kept_cases import kept_cases
 from .model_record import model_record
 from .traced import TracedModels
 
@@ -137,7 +138,7 @@ def _from_catalogue(selection: Selection, ops: Sequence[str]) -> list[Case]:
     replayed = [explored(op, token) for op in filter(has_factors, ops) for token in dict.fromkeys(named)]
     if named and len(named) == len(selection.globs):
         return replayed
-    return built_in(selection.suite, ops) + replayed
+    return kept_cases(selection.suite, ops) + replayed
 
 
 def _shard(cases: Iterable[Case], number: int, total: int) -> list[Case]:

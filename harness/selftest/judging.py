@@ -14,13 +14,13 @@ from opconform.reference.operator import expect
 from opconform.reference.operators import find
 from opconform.reports.record.record import Result
 from opconform.suites import Case
-from opconform.suites.catalogue import built_in
 from opconform.suites.data import input_values
 from opconform.suites.draws import Draws
 
 from ..check.check import check_case
 from ..check.context import Context
 from ..check.guards import Guarded
+from ..run.kept_cases import kept_cases
 from .faults import faults
 from .faults.planting import Planted, typed_input
 from .kernels import narrow
@@ -59,7 +59,7 @@ class Entry(NamedTuple):
 def entries(op: str) -> list[Entry]:
     """The standard suite's cases that reach a kernel, smallest first."""
     found = []
-    for case in built_in("standard", [op]):
+    for case in kept_cases("standard", [op]):
         problem, broken_rule = case.resolve()
         if not broken_rule:
             tensors = problem.tensors.values()

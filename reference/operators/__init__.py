@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 import msgspec
 import numpy as np
 
-from ..errors import Invalid, require, unknown
+from ..errors import Invalid, unknown
 from ..operator import Operator, Problem, family_modules, infer_outputs, validate
 from ..rounding import scale_in_f32
 from ..tensor import Tensor
@@ -44,10 +44,12 @@ def complete_attrs(operator: Operator, given: Mapping[str, Any]) -> dict[str, An
     attrs = {}
     for name, attribute in operator.attrs.items():
         value = given.get(name, attribute.default)
-        require(value is not msgspec.NODEFAULT, f"attribute {name!r} is required")
-        is_chosen = get_origin(attribute.type) is Literal or (attribute.choices and isinstance(value, str))
-        if is_chosen and value not in attribute.choices and str not in get_args(attribute.type):
-            raise Invalid(unknown(name, str(value), map(str, attribute.choices)))
+        if value is msgspec.NODEFAULT:
+            raise Invalid(f"attribute {name!r} is required")
+        if attribute.choices and value not in attribute.choices:
+            is_chosen = isinstance(value, str) or get_origin(attribute.type) is Literal
+            if is_chosen and str not in get_args(attribute.type):
+                raise Invalid(unknown(name, str(value), map(str, attribute.choices)))
         try:
             attrs[name] = msgspec.convert(value, attribute.type, strict=False)
         except msgspec.ValidationError as error:

@@ -1,0 +1,56 @@
+"""Keeps the built-in suites on disk, since making their cases takes ten times as long as reading them."""
+
+import contextlib
+import hashlib
+import pickle
+import sys
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from opconform import reference, suites
+from opconform.impl.sources import cache_folder
+from opconform.reference.operators import BUILT_IN, is_built_in
+from opconform.suites import Case
+from opconform.suites.catalogue import built_in
+
+_KEPT_SUITES = ("standard", "full")  # the others are small
+
+
+def _makers_hash() -> str:
+    """Of all code that has a say in the cases."""
+    digest = hashlib.sha256(f"{sys.version} {np.__version__} {msgspec.__version__}".encode())
+    for package in (reference, suites):
+        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+_MAKERS_HASH = _makers_hash()  # at once, while the files are those that were imported
+
+
+def _file(op: str, suite: str) -> Path:
+    return cache_folder("cases", _MAKERS_HASH) / f"{op}.{suite}"
+
+
+def _cases_of(op: str, suite: str) -> list[Case]:
+    # What a plug-in declares, or replaces, is not in the hash.
+    if suite not in _KEPT_SUITES or not all(map(is_built_in, (op, *BUILT_IN))):
+        return built_in(suite, [op])
+    cases: list[Case]
+    try:
+        # zlib's checksum shows a file that is spoilt, or that another process is still writing.
+        cases = pickle.loads(zlib.decompress(_file(op, suite).read_bytes()))
+    except (OSError, zlib.error):
+        cases = built_in(suite, [op])
+        with contextlib.suppress(OSError):
+            _file(op, suite).write_bytes(zlib.compress(pickle.dumps(cases), level=1))
+    return cases
+
+
+def kept_cases(suite: str, ops: Iterable[str]) -> list[Case]:
+    """As `built_in`."""
+    return [case for op in dict.fromkeys(ops) for case in _cases_of(op, suite)]
