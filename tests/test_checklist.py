@@ -6,6 +6,7 @@ import pytest
 
 from opconform.harness.check.check import check_case
 from opconform.harness.check.context import Context
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.harness.selftest.faults import faults
 from opconform.harness.selftest.kernels.operators import KERNELS
 from opconform.impl import open_device
@@ -37,7 +38,7 @@ def of_declaration(operator):
 
 
 def of_cases(operator):
-    standard = built_in("standard", [operator.name])
+    standard = kept_cases("standard", [operator.name])
     valid = [case for case in standard if not case.invalid]
     tensors = [(operator.declared_name(name), t) for case in valid for name, t in case.inputs.items()]
     yield "large benchmarks", any("/large/" in case.id for case in built_in("bench", [operator.name]))

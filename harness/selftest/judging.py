@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -33,6 +33,7 @@ T = TypeVar("T")
 ALLCLOSE_SHAPES = 5
 ALLCLOSE_TOLERANCE = 1e-3
 ALLCLOSE_ELEMENTS = 20_000
+FIXED_COST = 3000  # of checking a case, in elements that take as long
 
 
 class Verdict(NamedTuple):
@@ -55,7 +56,7 @@ class Entry(NamedTuple):
     size: int  # the elements of all its tensors
 
 
-@lru_cache(64)
+@cache
 def entries(op: str) -> list[Entry]:
     """The standard suite's cases that reach a kernel, smallest first."""
     found = []
@@ -109,6 +110,12 @@ def _is_accepted(result: Result, declared: Conventions) -> bool:
     return result.status == "pass" or (result.status == "skip" and declared != PLAIN.conventions)
 
 
+def _telling_order(cases: Sequence[Entry], draws: Draws) -> list[Entry]:
+    """Cheap cases tend to come first, but not strictly: a fault that needs a size would meet all below it."""
+    costs = np.array([FIXED_COST + entry.size for entry in cases])
+    return [cases[i] for i in np.argsort(costs * draws.uniform(len(cases)))]
+
+
 def judge_fault(context: Context, op: str, fault: Planted, cases: Sequence[Entry]) -> Verdict:
     name = _name(op, fault)
     taken = [entry for entry in cases if fault.dtype in ("", entry.dtype) and (entry.dense or fault.layout)]
@@ -119,13 +126,17 @@ def judge_fault(context: Context, op: str, fault: Planted, cases: Sequence[Entry
 
     context = replace(context, device=FunctionDevice(fault.body, fault.declared))  # with nothing kept
     reaching = [entry for entry in taken if fault.when(entry.problem)]
-    for entry in reaching:
+    note = ""
+    for entry in _telling_order(reaching, Draws(name, "order", context.seed)):
         result = check_case(context, entry.case)
-        if not _is_accepted(result, fault.declared):
-            # A kernel that raises is broken in another way than the planted one.
-            caught = result.status == "fail" and result.kind != "exception"
-            return Verdict(fault.kind, name, caught, by_allclose, f"{result.case}: {result.message}")
-    return Verdict(fault.kind, name, False, by_allclose, f"it passes all {len(reaching)} cases that reach it")
+        if _is_accepted(result, fault.declared):
+            continue
+        note = f"{result.case}: {result.message}"
+        # A kernel that raises is broken in another way than the planted one.
+        if result.status == "fail" and result.kind != "exception":
+            return Verdict(fault.kind, name, True, by_allclose, note)
+    note = note or f"it passes all {len(reaching)} cases that reach it"
+    return Verdict(fault.kind, name, False, by_allclose, note)
 
 
 def _sample(items: Sequence[T], every: int, *key: object) -> list[T]:

@@ -6,7 +6,7 @@ import pytest
 from judging import results
 
 from opconform.harness.plugins.loading import load_plugins
-from opconform.suites.catalogue import built_in
+from opconform.harness.run.kept_cases import kept_cases
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -30,7 +30,7 @@ def judged(path, op, old="", new=""):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
     ((_, plugin),) = load_plugins([str(path)]).values()
-    cases = [case for case in built_in("standard", [op]) if not case.invalid and not case.features()]
+    cases = [case for case in kept_cases("standard", [op]) if not case.invalid and not case.features()]
     return results(plugin, cases)
 
 

@@ -6,12 +6,12 @@ from judging import context_of, results, statuses
 
 from opconform.harness import Plugin, Rejected
 from opconform.harness.plugins.loading import load_plugins
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.impl import open_device
 from opconform.reference import Attribute, Operator
 from opconform.reference.errors import BadInput
 from opconform.reference.operators import BUILT_IN, OPERATORS
 from opconform.suites import Case, CaseTensor, matrix
-from opconform.suites.catalogue import built_in
 
 
 @pytest.fixture
@@ -169,7 +169,7 @@ def test_a_kernel_that_did_not_ask_gets_neither_cases_nor_skips(cli):
     """
     cli.write("mine.py", source)
     assert cli("run", "--plugin", "mine.py", "-j", 1, "--out", "out").returncode == 0
-    cases = built_in("standard", ["neg"])
+    cases = kept_cases("standard", ["neg"])
     assert any(case.features() for case in cases)
     assert {row["case"] for row in cli.rows()} == {case.id for case in cases if not case.features()}
 

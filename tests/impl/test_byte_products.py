@@ -16,6 +16,7 @@ import pytest
 from llvmlite import binding
 from pyopencl import array
 
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.impl import open_device
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
@@ -39,7 +40,9 @@ PROCESSORS = {
 @cache
 def cases():
     """Smoke, and a sample of every sweep of sizes, paddings and zero points."""
-    sampled = (case for case in built_in("standard", ["conv2d"]) if "qasymm8" in case.id and not case.invalid)
+    sampled = (
+        case for case in kept_cases("standard", ["conv2d"]) if "qasymm8" in case.id and not case.invalid
+    )
     small = (case for case in list(sampled)[::12] if case.resolve()[0]["input"].size < 20_000)
     return [*(case for case in built_in("smoke", ["conv2d"]) if "qasymm8" in case.id), *small]
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from opconform.harness.check.check import check_case
 from opconform.harness.check.context import Context
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.impl import open_device
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
@@ -197,7 +198,7 @@ def test_any_number_of_threads_with_streaming_stores(eager, threads):
 @pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 3, 7])
 def test_any_number_of_threads_on_every_operator(eager, threads):
-    copies = built_in("standard", ["strided_slice", "embedding_lookup"])[threads::9]
+    copies = kept_cases("standard", ["strided_slice", "embedding_lookup"])[threads::9]
     assert failures(open_device("cpu", threads=threads), built_in("smoke", OPERATORS) + copies) == []
 
 
@@ -258,7 +259,7 @@ def test_any_subscript(cpu, entries, ellipsis_at):
 @pytest.mark.slow
 @pytest.mark.parametrize("k", [1, 2, 3])
 def test_the_suite_sees_a_last_row_lost_at_any_place_in_an_unrolled_loop(gpu_shaped, monkeypatch, k):
-    cases = [case for case in built_in("standard", ["instance_norm"]) if "x1x19" in case.id]
+    cases = [case for case in kept_cases("standard", ["instance_norm"]) if "x1x19" in case.id]
     cases = [case for case in cases if case.revision == 1]
     assert failures(gpu_shaped, cases) == []
 

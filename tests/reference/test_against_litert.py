@@ -5,11 +5,11 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.impl import Unsupported, open_device
 from opconform.reference import Conventions
 from opconform.reference.operator import expect
 from opconform.reference.operators import find
-from opconform.suites.catalogue import built_in
 from opconform.suites.data import input_values
 
 pytest.importorskip("ai_edge_litert")
@@ -27,7 +27,7 @@ def runs(op, every):
     """The problem, the inputs and LiteRT's codes, for the standard suite's cases that it takes."""
     device = open_device("litert:reference", threads=1)
     cases = [
-        case for case in built_in("standard", [op]) if case.name.startswith("qasymm8") and not case.invalid
+        case for case in kept_cases("standard", [op]) if case.name.startswith("qasymm8") and not case.invalid
     ]
     for case in cases[::every]:
         problem, _ = case.resolve()

@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pytest
 
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.reference import Conventions, Tensor, describe
 from opconform.reference.dtypes import FLOAT, STORAGE
 from opconform.reference.operator import expect
 from opconform.reference.operators import find, operators_with
-from opconform.suites.catalogue import built_in
 from opconform.suites.data import input_values
 from opconform.suites.matrices.functions import exhaustive
 
@@ -82,7 +82,7 @@ def test_a_bound_has_a_relative_and_an_absolute_part_and_a_kernel_can_widen_each
 @pytest.mark.parametrize("op", FUNCTIONS)
 def test_standard_has_every_input_of_16_bits(op):
     swept = set()
-    for case in built_in("standard", [op]):
+    for case in kept_cases("standard", [op]):
         if case.data == "sweep" and (p := case.resolve()[0])["input"].dtype in ("f16", "bf16"):
             assert len(np.unique(input_values(case, p, 1)["input"].view("u2"))) == 2**16
             swept.add(p["input"].dtype)
@@ -98,7 +98,7 @@ def test_exhaustive_has_every_f32_once():
 
 def rejected_cases(op, dtypes, compute):
     """Of the standard suite, those in which the reference rejects what `compute` gives."""
-    cases = [case for case in built_in("standard", [op]) if not case.invalid and case.data != "mixed"]
+    cases = [case for case in kept_cases("standard", [op]) if not case.invalid and case.data != "mixed"]
     problems = [(case, case.resolve()[0]) for case in cases]
     chosen = [(case, p) for case, p in problems if p[find(op).main_input].dtype in dtypes]
     assert len(chosen) > 50

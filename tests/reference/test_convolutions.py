@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.reference import Conventions, Invalid, Tensor, describe
 from opconform.reference.operator import expect, work
 from opconform.reference.operators import find
-from opconform.suites.catalogue import built_in
 from opconform.suites.data import input_values
 
 OPS = ("conv2d", "depthwise_conv2d")
@@ -114,7 +114,7 @@ def by_onnx_runtime(p, x):
 @pytest.mark.parametrize("op", OPS)
 def test_other_runtimes_give_accepted_results(op, convolve):
     compared = 0
-    for case in built_in("standard", [op])[::3]:
+    for case in kept_cases("standard", [op])[::3]:
         p = case.resolve()[0]
         if case.invalid or not all(tensor.size for tensor in p.tensors.values()):
             continue

@@ -6,10 +6,10 @@ from itertools import product
 import numpy as np
 import pytest
 
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.reference import Conventions, Invalid, Tensor, describe
 from opconform.reference.operator import expect
 from opconform.reference.operators import find
-from opconform.suites.catalogue import built_in
 from opconform.suites.data import input_values
 
 
@@ -128,7 +128,7 @@ def resized_by_torch(functional, p, planes):
 def test_pytorch_in_f64_gives_accepted_results(op):
     torch = pytest.importorskip("torch")
     by_torch, compared = resized_by_torch if op == "resize" else pooled_by_torch, 0
-    for case in built_in("standard", [op]):
+    for case in kept_cases("standard", [op]):
         p = case.resolve()[0]
         if case.invalid or p["output"].dtype != "f32" or not p["output"].size:
             continue

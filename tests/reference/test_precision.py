@@ -5,6 +5,7 @@ import pytest
 
 from opconform.harness.check.hints import hint
 from opconform.harness.check.mismatches import is_right
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.harness.selftest.kernels import narrow
 from opconform.reference import Conventions, Tensor, describe
 from opconform.reference.dtypes import STORAGE, bits
@@ -135,7 +136,7 @@ def test_narrow_products_of_small_whole_numbers_are_exact():
 
 @pytest.mark.parametrize("op", ["reduce_sum", "rnn", "transpose_conv", "matmul_blocks"])
 def test_half_exact_cases_accept_one_value(op):
-    cases = [case for case in built_in("standard", [op]) if case.data == "half-exact"]
+    cases = [case for case in kept_cases("standard", [op]) if case.data == "half-exact"]
     cases = [case for case in cases if case.attrs.get("bits", 4) == 4]
     assert cases
     for case in cases[::4]:

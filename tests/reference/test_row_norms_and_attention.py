@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.reference import Conventions, Tensor, describe
 from opconform.reference.dtypes import STORAGE
 from opconform.reference.flushing import flushed
 from opconform.reference.operator import expect
 from opconform.reference.operators import find
-from opconform.suites.catalogue import built_in
 from opconform.suites.data import input_values
 
 OPS = ("softmax", "log_softmax", "layer_norm", "rms_norm", "rope", "attention")
@@ -210,7 +210,7 @@ def by_onnx_runtime(p, x):
 @pytest.mark.parametrize("runtime", [by_pytorch_in_f64, by_onnx_runtime])
 def test_other_runtimes_give_accepted_results(runtime, op):
     right = {}
-    for case in built_in("standard", [op]):
+    for case in kept_cases("standard", [op]):
         p = case.resolve()[0]
         if case.invalid or not p["output"].size:
             continue

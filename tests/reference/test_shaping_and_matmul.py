@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.reference import Conventions, Tensor, describe
 from opconform.reference.operator import expect
 from opconform.reference.operators import find
-from opconform.suites.catalogue import built_in
 from opconform.suites.data import input_values
 
 
@@ -33,7 +33,7 @@ def by_torch(torch, p, t):
 def test_pytorch_gives_accepted_results(op):
     torch = pytest.importorskip("torch")
     compared = 0
-    for case in built_in("standard", [op]):
+    for case in kept_cases("standard", [op]):
         p = case.resolve()[0]
         if not case.invalid and p["output"].dtype == "f32" and p.attrs.get("order") != "dcr":
             x = input_values(case, p, 1)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.reference.operators import OPERATORS
 from opconform.reports.record.baseline import parse_baseline
 from opconform.suites.catalogue import CATALOGUE, REVISION, built_in
@@ -19,7 +20,7 @@ def test_ids_are_safe_readable_and_name_one_case_each(op):
     by_id = {}
     for case in CATALOGUE[op].cases("standard"):
         assert by_id.setdefault(case.id, case) == case
-    cases = built_in("standard", [op])
+    cases = kept_cases("standard", [op])
     assert len({case.id for case in cases}) == len(cases)
     for case in cases:
         assert case.id == f"{op}/{case.name}"
@@ -30,11 +31,11 @@ def test_ids_are_safe_readable_and_name_one_case_each(op):
 
 def test_core_suite_is_wide_enough():
     core = ["embedding_lookup", "cast", "strided_slice", "multiply_scale_factor", "reduce_mean"]
-    assert sum(not case.invalid for case in built_in("standard", core)) >= 3000
+    assert sum(not case.invalid for case in kept_cases("standard", core)) >= 3000
 
 
 def test_data_depends_on_id_seed_and_launch_only():
-    (case,) = [case for case in built_in("standard", ["neg"]) if case.id == "neg/s16/3"]
+    (case,) = [case for case in kept_cases("standard", ["neg"]) if case.id == "neg/s16/3"]
     problem = case.resolve()[0]
     values = [input_values(case, problem, *key)["input"].tolist() for key in [(1, 0), (1, 1), (2, 0)]]
     assert values[0] == [-9360, 10659, -26881]

@@ -6,12 +6,12 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.reference import Conventions, Rejected
 from opconform.reference.dtypes import STORAGE
 from opconform.reference.operator import expect
 from opconform.reference.operators import find
 from opconform.suites import Case
-from opconform.suites.catalogue import built_in
 from opconform.suites.data import input_values
 from opconform.suites.draws import Draws
 from opconform.suites.factors import SPACES
@@ -51,7 +51,7 @@ def test_any_point_gives_a_sound_case_that_its_token_replays(op):
 
 @pytest.mark.parametrize("op", ["prelu", "logical_and"])
 def test_every_pair_of_codes_meets_in_both_launches(op):
-    case = next(case for case in built_in("standard", [op]) if case.data == "mixed=pairs")
+    case = next(case for case in kept_cases("standard", [op]) if case.data == "mixed=pairs")
     for launch in (0, 1):
         x, y = input_values(case, case.resolve()[0], 1, launch).values()
         assert len(set(zip(x.ravel().tolist(), y.ravel().tolist(), strict=True))) == 256 * 256
@@ -83,7 +83,7 @@ def test_each_extent_of_a_path_is_ragged_alone_in_every_dtype():
 
 
 def first_launches(op, wanted):
-    for case in filter(wanted, built_in("standard", [op])):
+    for case in filter(wanted, kept_cases("standard", [op])):
         yield input_values(case, case.resolve()[0], 1)
 
 

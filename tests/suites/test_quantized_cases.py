@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 import pytest
 
+from opconform.harness.run.kept_cases import kept_cases
 from opconform.reference import Conventions
 from opconform.reference.dtypes import QUANTIZED, limits
 from opconform.reference.operator import expect
 from opconform.reference.operators import find
-from opconform.suites.catalogue import built_in
 from opconform.suites.data import input_values
 
 PRODUCTS = ("conv2d", "depthwise_conv2d", "fully_connected", "matmul")
@@ -17,7 +17,7 @@ PRODUCTS = ("conv2d", "depthwise_conv2d", "fully_connected", "matmul")
 
 @cache
 def quantized(op):
-    cases = (case for case in built_in("standard", [op]) if not case.invalid and "qasymm8" in case.name)
+    cases = (case for case in kept_cases("standard", [op]) if not case.invalid and "qasymm8" in case.name)
     return [(case, p) for case in cases if (p := case.resolve()[0])["output"].size]
 
 

@@ -22,9 +22,9 @@ Formula = Callable[..., Array]
 def blocks(terms: Array, length: int, filler: float = 0) -> Array:
     """The last axis cut into blocks, of which the last is filled up."""
     count = max(1, ceil_div(terms.shape[-1], length))
-    whole = np.full((*terms.shape[:-1], count * length), filler, terms.dtype)
-    whole[..., : terms.shape[-1]] = terms
-    return whole.reshape(*terms.shape[:-1], count, length)
+    if lacking := count * length - terms.shape[-1]:
+        terms = np.concatenate([terms, np.full((*terms.shape[:-1], lacking), filler, terms.dtype)], -1)
+    return terms.reshape(*terms.shape[:-1], count, length)
 
 
 def pairwise(combine: np.ufunc, terms: Array) -> Array:

@@ -9,6 +9,7 @@ from opconform.reference.operator import Arrays
 from .methods import F32, Method, NumpyKernel, Results
 
 ACTIVATED_RANGE = {"none": (-np.inf, np.inf), "relu": (0, np.inf), "relu6": (0, 6)}
+CACHED_PRODUCTS = 1 << 16  # that are made at a time, so that they stay in the cache
 
 
 def _codes_and_scales(rows: Array, method: Method) -> list[Array]:
@@ -42,10 +43,17 @@ def centred(p: Problem, x: Arrays, name: str) -> Array:
     return np.asarray(values - np.reshape(tensor.zero_point or 0, (-1,) + (1,) * (tensor.rank - 1 - axis)))
 
 
+def _float_dots(rows: Array, columns: Array, method: Method) -> Array:
+    columns = columns[..., None, :, :]
+    products = np.broadcast(rows[..., None, :], columns).size
+    pieces = np.array_split(rows, max(1, min(products // CACHED_PRODUCTS, rows.shape[-2])), -2)
+    return np.concatenate([method.fold(np.add, piece[..., None, :] * columns) for piece in pieces], -2)
+
+
 def dots(p: Problem, rows: Array, columns: Array, method: Method) -> Array:
     """`[..., M, K]` and `[..., N, K]` give `[..., M, N]`."""
     if p["output"].dtype in FLOAT:
-        return method.fold(np.add, rows[..., :, None, :] * columns[..., None, :, :])
+        return _float_dots(rows, columns, method)
     return method.dot_integers(rows, columns)
 
 
