@@ -18,6 +18,7 @@ from .emit.vector import BUILDER, Value
 from .kernels import (
     attention,
     block_digits,
+    block_panels,
     blocks,
     byte_products,
     convolutions,
@@ -50,6 +51,7 @@ TILE_KERNELS: dict[str, Callable[[Tile], None]] = {
     "depthwise_bytes": convolutions.depthwise,
     "matmul": products.matmul,
     "matvec": products.matvec,
+    "streams": products.matvec_by_streams,
     "column": products.matrix_by_column,
     "panels": panels.matmul_by_panels,
     "outer": panels.outer_by_panels,
@@ -57,6 +59,7 @@ TILE_KERNELS: dict[str, Callable[[Tile], None]] = {
     "vecmat": products.vecmat,
     "few_rows": products.few_rows_by_matrix,
     "blocks": blocks.block_products,
+    "block_panels": block_panels.blocks_by_panels,
     "digits16": partial(block_digits.row_by_digits, span=16),
     "digits32": partial(block_digits.row_by_digits, span=32),
     "fold": products.fold,

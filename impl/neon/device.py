@@ -9,7 +9,7 @@ from opconform.reference.arithmetic import ceil_div, round_up
 
 from ..device import Buffer, Device, Probe
 from ..lowering import lowered_operators
-from ..lowering.ir.blocks import BlockProducts
+from ..lowering.ir.blocks import STRIP, BlockProducts
 from ..lowering.ir.fused import Attend, Normalize, NormalizeRows, Rotate
 from ..lowering.ir.loop import Loop, flatten
 from ..lowering.ir.pixels import Blend, Pool
@@ -22,10 +22,11 @@ from ..lowering.ir.primitives import (
     OuterProducts,
     PanelProducts,
     Search,
+    Step,
     Tiled,
     Transpose,
 )
-from ..lowering.ir.sliding import Sliding
+from ..lowering.ir.sliding import PANEL, Convolve, Sliding
 from ..lowering.ir.view import View
 from ..lowering.kernel import LoweredKernel
 from .emit.tile import Variant
@@ -39,6 +40,7 @@ from .kernels.products import FEW_ROWS, WEIGHT_BYTES
 BYTES_PER_THREAD = 64 * 1024  # less than this is done before another thread has woken
 STREAM_BYTES = 8 << 20  # an output so large would only push other data out of the cache
 STREAM_ROW_BYTES = 256  # shorter rows are mostly partial lines, which cannot be streamed
+SHORTEST_STREAMED_ROW = 128  # terms; fewer do not repay storing each sum by itself
 SHORT_TILE = 8  # rows; fewer do not repay the call
 PARALLELISM = 256  # columns that keep the vector units busy
 # These can write past the cache.
@@ -48,17 +50,19 @@ STREAMING = (Copy, Transpose, Gather, Map, NormalizeRows, Rotate, Pool, Blend)
 def _product_kernel(step: MatMul, depth: int) -> str:
     if isinstance(step, PanelProducts):
         return step.name
+    is_large = depth * step.columns * step.weights.itemsize > WEIGHT_BYTES
     if isinstance(step, OuterProducts):
         if step.rows == 1:
             return "vecmat"
-        is_large = depth * step.columns * step.weights.itemsize > WEIGHT_BYTES
         return "few_rows" if is_large and step.rows <= FEW_ROWS else "outer"
     is_float = step.source.element.kind == "float"
     if is_float and depth <= DEEPEST_PANEL and min(step.rows, step.columns) >= PANEL_EXTENT:
         return "panels"
     if is_float and step.columns == 1 < step.rows:
         return "column"
-    return "matvec" if step.rows == 1 else "matmul"
+    if step.rows == 1:
+        return "streams" if is_large and depth >= SHORTEST_STREAMED_ROW else "matvec"
+    return "matmul"
 
 
 def _written_run(loop: Loop) -> int:
@@ -76,6 +80,8 @@ def variant_for(loop: Loop) -> Variant:
         return Variant(_product_kernel(step, loop.depth), loop.signature)
     if isinstance(step, BlockProducts) and block_digits.suits(step, loop.depth):
         return Variant(f"digits{min(step.block, block_digits.LONGEST_SPAN)}", loop.signature)
+    if isinstance(step, BlockProducts) and step.rows > step.decoding.height:
+        return Variant("block_panels", loop.signature)
     stream = (
         isinstance(step, STREAMING)
         and output.size * output.itemsize >= STREAM_BYTES
@@ -114,9 +120,16 @@ def _shares_columns(step: Tiled, parts: int) -> bool:
     if not isinstance(step, Sliding):
         return step.columns >= step.rows
     # Late layers have few pixels and few granules of filters, so either way can leave threads idle.
-    by_columns = round_up(ceil_div(step.columns, parts), COLUMN_GRANULE) * round_up(step.rows, HEIGHT)
+    by_columns = round_up(ceil_div(step.columns, parts), _granule(step)) * round_up(step.rows, HEIGHT)
     by_rows = round_up(ceil_div(step.rows, parts), HEIGHT) * step.columns
     return step.columns >= step.rows and by_columns <= by_rows
+
+
+def _granule(step: Step) -> int:
+    """Of the columns that threads divide. A layer may have few, so products go by their least unit."""
+    if isinstance(step, BlockProducts):
+        return STRIP
+    return PANEL if isinstance(step, (MatMul, Convolve)) else COLUMN_GRANULE
 
 
 def _with_long_tiles(loop: Loop) -> Loop:
@@ -148,7 +161,7 @@ class CpuKernel(LoweredKernel[Compiled]):
         function = self._device.function(self._variant(loop))
         parts = max(1, min(self._device.threads, _bytes_touched(loop) // BYTES_PER_THREAD))
         by_columns = isinstance(loop.step, Tiled) and _shares_columns(loop.step, parts)
-        return loop, frame(_with_long_tiles(loop), function, parts, by_columns)
+        return loop, frame(_with_long_tiles(loop), function, parts, by_columns, _granule(loop.step))
 
     def _link(self, steps: list[Compiled], buffers: dict[str, Any]) -> Callable[[], float]:
         return self._device.link(steps, buffers)

@@ -17,22 +17,24 @@ COLUMN_GRANULE = 64  # elements, so that threads share no vector and no cache li
 _WORDS = struct.Struct(f"{frame_offset('parameters') // 8}q")
 
 
-def _split_axis(shape: tuple[int, ...], parts: int) -> int:
+def _split_axis(shape: tuple[int, ...], parts: int, column_granule: int) -> int:
     """The outermost axis that divides about evenly, or else the one with the most pieces."""
-    pieces = (*shape[:-1], ceil_div(shape[-1], COLUMN_GRANULE))
+    pieces = (*shape[:-1], ceil_div(shape[-1], column_granule))
     even = (axis for axis, count in enumerate(pieces) if count % parts == 0 or count >= 8 * parts)
     return next(even, pieces.index(max(pieces)))
 
 
-def frame(loop: Loop, function: int, parts: int, by_columns: bool = False) -> bytes:
+def frame(
+    loop: Loop, function: int, parts: int, by_columns: bool = False, column_granule: int = COLUMN_GRANULE
+) -> bytes:
     """A `FRAME`, without the addresses. With `by_columns`, threads never divide the rows."""
     missing_axes = MAX_AXES - len(loop.shape)
     missing_operands = (0,) * (MAX_OPERANDS - len(loop.views))
     shape = (1,) * missing_axes + loop.shape
-    axis = _split_axis(shape, parts)
+    axis = _split_axis(shape, parts, column_granule)
     if by_columns and axis == ROW_AXIS:
         axis = COLUMN_AXIS
-    granule = COLUMN_GRANULE if axis == COLUMN_AXIS else 1
+    granule = column_granule if axis == COLUMN_AXIS else 1
     words = [function, parts, axis, granule, loop.depth, *shape]
     words += [0] * (missing_axes * MAX_OPERANDS)
     for strides in (*loop.strides, loop.depth_strides):

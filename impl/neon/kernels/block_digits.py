@@ -12,7 +12,7 @@ from ..emit.dots import HAS_DOT, HAS_PAIRS, dot_bytes, pairs_of_bytes, sum_of_pa
 from ..emit.memory import load, stack, store
 from ..emit.tile import Tile
 from ..emit.vector import Value, at_least, at_most, constant, intrinsic, where
-from .blocks import Columns, store_results
+from .blocks import Columns, block_number, store_results
 from .outer import SUM_LANES
 
 # From this depth on, the worst that the digits can lose is less than the worst of adding up the spans in f32.
@@ -96,7 +96,6 @@ def _dots(row: _Row, columns: Columns, first: Value) -> list[Value]:
 def row_by_digits(t: Tile, span: int) -> None:
     row, vectors = _Row(t, span), min(4, STRIP // SUM_LANES)
     totals = stack(4 * STRIP)
-    block_shift = (t.parameters["block"].to("f32").view("s32") >> 23).to("s64") - 127
     with loop(0, t.columns, STRIP) as strip:
         store(totals, constant(0, "f32", STRIP))
         # A whole strip for each span, so that memory is read in order.
@@ -104,7 +103,7 @@ def row_by_digits(t: Tile, span: int) -> None:
             loop(0, t.depth, span, short=True) as first,
             loop(0, STRIP, vectors * SUM_LANES, short=True) as column,
         ):
-            columns, number = Columns(t, strip, column, vectors), first >> block_shift
+            columns, number = Columns(t, strip, column, vectors), block_number(t, first)
             dots, (step, input_sum) = _dots(row, columns, first), row.step_and_sum(first)
             each = zip(dots, columns.zero_points(number), columns.scales(number), strict=True)
             for j, (bare, zero_points, scales) in enumerate(each):

@@ -18,9 +18,14 @@ BLOCKS_AHEAD = 16  # the same for scales and zero points
 CACHE_LEVEL = 1
 
 
-def _decoding(t: Tile) -> Decoding:
+def decoding_of(t: Tile) -> Decoding:
     assert isinstance(t.signature.arithmetic, Decoding)
     return t.signature.arithmetic
+
+
+def block_number(t: Tile, level: Value) -> Value:
+    """The block is a power of two, and so its exponent as a float is the shift."""
+    return level >> (t.parameters["block"].to("f32").view("s32") >> 23).to("s64") - 127
 
 
 class Columns:
@@ -50,7 +55,7 @@ class Columns:
         return list(self._entries(scales, block * (STRIP * scales.itemsize), BLOCKS_AHEAD))
 
     def zero_points(self, block: Value) -> list[Value]:
-        decoding = _decoding(self._t)
+        decoding = decoding_of(self._t)
         if "zero_points" not in self._t.operands:
             return [constant(decoding.middle, "s32", SUM_LANES)] * self.vectors
         bit = block * decoding.bits
@@ -64,7 +69,7 @@ def store_results(t: Tile, y: Value, x: Value, totals: Value) -> None:
     store(address, t.for_output(totals), clamp(t.columns - x, 0, SUM_LANES))
 
 
-def _centered(decoding: Decoding, words: Value, zero_points: Value) -> Iterator[Value]:
+def centered(decoding: Decoding, words: Value, zero_points: Value) -> Iterator[Value]:
     """The words' codes, in turn."""
     places = range(0, 8, decoding.bits)  # more would take fewer shifts, but too many registers
     offsets = [(zero_points << place | decoding.exponent(place)).view("f32") for place in places]
@@ -74,7 +79,7 @@ def _centered(decoding: Decoding, words: Value, zero_points: Value) -> Iterator[
 
 def _block_sums(t: Tile, rows: list[Value], columns: Columns, block: Value) -> list[Value]:
     """For each row and then each vector."""
-    decoding, start = _decoding(t), block * t.parameters["block"]
+    decoding, start = decoding_of(t), block * t.parameters["block"]
     zero_points, zero = columns.zero_points(block), constant(0, "f32", SUM_LANES)
     # A single row has two chains of sums, or it would wait for its own multiply-adds.
     chains, step = (2, RUN) if len(rows) == 1 else (1, decoding.per_word)
@@ -82,7 +87,7 @@ def _block_sums(t: Tile, rows: list[Value], columns: Columns, block: Value) -> l
     with loop(start, at_most(start + t.parameters["block"], t.depth), step) as level:
         for first in range(0, step, decoding.per_word):
             words = columns.words(level, decoding.per_word, first)
-            codes = [_centered(decoding, *each) for each in zip(words, zero_points, strict=True)]
+            codes = [centered(decoding, *each) for each in zip(words, zero_points, strict=True)]
             for k, vectors in enumerate(zip(*codes, strict=True), first):
                 factors = [load(row + level * 4 + k * 4, "f32") for row in rows]
                 for total, (factor, vector) in zip(sums[k % chains], product(factors, vectors), strict=True):
@@ -91,7 +96,7 @@ def _block_sums(t: Tile, rows: list[Value], columns: Columns, block: Value) -> l
 
 
 def block_products(t: Tile) -> None:
-    height = min(_decoding(t).height, REGISTERS // 4)
+    height = min(decoding_of(t).height, REGISTERS // 4)
     vectors = min(REGISTERS // 8, STRIP // SUM_LANES) if height == 1 else 2
     width, blocks = vectors * SUM_LANES, (t.depth + t.parameters["block"] - 1) // t.parameters["block"]
     totals = stack(4 * height * width)  # the registers are for the sums of a block

@@ -87,8 +87,8 @@ def convolve(t: Tile) -> None:
                 with loop(runs.first.get(), runs.end.get(), short=True) as run:
                     levels = [panel + run * runs.length * PITCH for panel in panels]
                     sums.add_levels(runs.starts(run), levels, runs.length, next_slab)
-                store_block(t, rows, columns, sums.get())
+                store_block(t, rows, columns, sums)
 
             across_columns(first, at_most(first + slab, t.columns), block)
 
-        down_rows(t.rows, of_pixels)
+        down_rows(constant(0), t.rows, of_pixels)

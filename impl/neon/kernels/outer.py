@@ -1,7 +1,7 @@
 """What the float products of many rows share: a block of sums that stays in the registers, and to which each
 level of the depth adds the outer product of a few scalars and a few vectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ...lowering.ir.sliding import PANEL
 from ..emit.control import Variable, either, loop, when
@@ -21,10 +21,13 @@ AHEAD_PER_LEVEL = WIDTH // 2  # bytes, so that eight blocks of rows fetch as muc
 
 
 class Rows:
-    """Those of one block. If the whole product has fewer, its last is repeated."""
+    """Those of one block. If there are too few, the last is repeated.
 
-    def __init__(self, top: Value, height: int, count: Value) -> None:
-        self.top, self.height = top, height
+    Blocks may overlap, but have as many rows to themselves from their `place` on.
+    """
+
+    def __init__(self, place: Value, top: Value, height: int, count: Value) -> None:
+        self.place, self.top, self.height = place, top, height
         self._below_top = [at_most(constant(i), count - 1) for i in range(height)]
 
     def addresses(self, first_row: Value, stride: Value | int) -> list[Value]:
@@ -35,14 +38,14 @@ class Rows:
         return self.addresses(operand.address, operand.row_stride)
 
 
-def down_rows(count: Value, body: Callable[[Rows], None]) -> None:
+def down_rows(first: Value, count: Value, body: Callable[[Rows], None]) -> None:
     """Blocks of `HEIGHT` rows and of one less add up to any count from 20 on. For fewer they may overlap."""
     short = HEIGHT - 1
-    in_tall_blocks = at_least(count - (count + short) // HEIGHT * short, 0) * HEIGHT
-    with loop(0, in_tall_blocks, HEIGHT, short=True) as top:
-        body(Rows(top, HEIGHT, constant(HEIGHT)))
-    with loop(in_tall_blocks, count, short, short=True) as top:
-        body(Rows(at_least(at_most(top, count - short), 0), short, count))
+    end, end_of_tall = first + count, first + at_least(count - (count + short) // HEIGHT * short, 0) * HEIGHT
+    with loop(first, end_of_tall, HEIGHT, short=True) as y:
+        body(Rows(y, y, HEIGHT, constant(HEIGHT)))
+    with loop(end_of_tall, end, short, short=True) as y:
+        body(Rows(y, at_least(at_most(y, end - short), first), short, count))
 
 
 def across_columns(start: Value, end: Value, body: Callable[[list[Value]], None]) -> None:
@@ -116,23 +119,23 @@ class Sums:
         with loop(depth & -UNROLLED, depth, short=True) as level:
             add_level(level)
 
-    def get(self) -> list[list[Value]]:
-        return [[total.get() for total in row] for row in self._totals]
+    def __iter__(self) -> Iterator[tuple[int, int, Variable]]:
+        """Each with the numbers of its row and its vector."""
+        return ((i, j, total) for i, row in enumerate(self._totals) for j, total in enumerate(row))
 
 
-def store_block(t: Tile, rows: Rows, columns: list[Value], sums: list[list[Value]]) -> None:
+def store_block(t: Tile, rows: Rows, columns: list[Value], sums: Sums) -> None:
     """With the step's addend and bounds, if it has any."""
     output, rest = t["output"], t.columns - columns[-1]
 
     def store_all(last_count: Value | None) -> None:
-        counts = [*[None] * (len(columns) - 1), last_count]
-        for i, row in enumerate(rows.of(output)):
-            for x, count, total in zip(columns, counts, sums[i], strict=True):
-                if addend := t.operands.get("addend"):
-                    total += addend.read(rows.of(addend)[i] + x * addend.itemsize, SUM_LANES, count)
-                if "low" in t.parameters:
-                    total = clamp(total, t.parameters["low"], t.parameters["high"])
-                store(row + x * output.itemsize, t.for_output(total), count)
+        for i, j, variable in sums:
+            total, x, count = variable.get(), columns[j], last_count if j == len(columns) - 1 else None
+            if addend := t.operands.get("addend"):
+                total += addend.read(rows.of(addend)[i] + x * addend.itemsize, SUM_LANES, count)
+            if "low" in t.parameters:
+                total = clamp(total, t.parameters["low"], t.parameters["high"])
+            store(rows.of(output)[i] + x * output.itemsize, t.for_output(total), count)
 
     if INSTRUCTION_SET == "AVX-512":  # whose masks cost nothing
         store_all(at_most(rest, SUM_LANES))

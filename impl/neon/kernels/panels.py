@@ -8,7 +8,7 @@ from ...lowering.ir.sliding import PANEL
 from ..emit.control import loop, sweep
 from ..emit.memory import prefetch, stack, store
 from ..emit.tile import Tile
-from ..emit.vector import Value, at_most, transposed
+from ..emit.vector import Value, at_most, constant, transposed
 from .outer import (
     HEIGHT,
     PITCH,
@@ -96,14 +96,14 @@ def _multiply(t: Tile, slab: Slab, next_slab: NextSlab | None) -> None:
         def block(columns: list[Value]) -> None:
             sums = Sums.zeros(rows.height, len(columns))
             sums.add_levels(starts, slab.vectors(columns), t.depth, next_slab)
-            store_block(t, rows, columns, sums.get())
+            store_block(t, rows, columns, sums)
 
         across_columns(slab.first, slab.end, block)
 
-    down_rows(t.rows, of_rows)
+    down_rows(constant(0), t.rows, of_rows)
 
 
-def by_packing(t: Tile, pack: Pack) -> None:
+def _by_packing(t: Tile, pack: Pack) -> None:
     """`pack` may write whole vectors of levels."""
     room = stack(max(SLAB_BYTES, 4 * DEEPEST_PANEL * max(WIDTH, PANEL)))
     column_bytes = (t.depth + (SUM_LANES - 1) & -SUM_LANES) * 4
@@ -115,11 +115,11 @@ def by_packing(t: Tile, pack: Pack) -> None:
 
 
 def matmul_by_panels(t: Tile) -> None:
-    by_packing(t, _pack_transposing)
+    _by_packing(t, _pack_transposing)
 
 
 def outer_by_panels(t: Tile) -> None:
-    by_packing(t, _pack_levels)
+    _by_packing(t, _pack_levels)
 
 
 def panel_products(t: Tile) -> None:

@@ -1,5 +1,6 @@
 """Tile kernels of the matrix product, and the fold that makes one a transposed convolution."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 
@@ -8,11 +9,13 @@ from ..emit.dots import LEFT_BYTE, dot_bytes
 from ..emit.memory import load, prefetch, stack, store
 from ..emit.target import REGISTER_BYTES, REGISTERS
 from ..emit.tile import LANES, Tile
-from ..emit.vector import Value, at_least, at_most, clamp, constant, intrinsic, where
+from ..emit.vector import Value, at_least, at_most, clamp, constant, intrinsic
 from .outer import SUM_LANES
 
 WEIGHT_BYTES = 256 * 1024  # reused by every row before moving on, so they should fit the second-level cache
 ROW_AHEAD = 512  # bytes by which each stream of a one-row product is prefetched
+LEVEL = 1
+STREAMS = min(8, SUM_LANES)  # that a product of one row or one column reads side by side
 FEW_ROWS = 16  # which do not repay packing weights that come from memory
 SUMS = 16384  # of so few rows, which stay in the cache
 LEVELS = 8  # that are added to them at a time
@@ -41,30 +44,27 @@ def _lane_sums(vectors: list[Value]) -> Value:
     return sums
 
 
-def _dots(t: Tile, rows: list[Value], columns: list[Value] | None, prefetches: bool) -> list[Value]:
+def _dots(
+    t: Tile, rows: list[Value], columns: list[Value] | None, streams: Sequence[Value] = ()
+) -> list[Value]:
     """For each row and column, a vector whose lanes add up to their dot product.
 
     Without columns, it is that with weights of zero: what `BIASED` adds to each sum of the row.
+    `streams` are those of the rows or columns to prefetch.
     """
     source = t["source"]
     integer = source.element.kind == "integer"
     lanes = REGISTER_BYTES if integer else SUM_LANES
     zero = constant(0, source.element.register, SUM_LANES)
     totals = [Variable(zero) for _ in range(len(rows) * (len(columns) if columns else 1))]
-    row_bytes = t.depth * source.itemsize
-    block_bytes = source.row_stride * len(rows) if len(rows) > 1 else t["weights"].column_stride * len(totals)
-    to_next_rows = block_bytes + ROW_AHEAD - at_least(row_bytes, ROW_AHEAD)
 
     def add(position: Value, count: Value | None) -> None:
-        # Past the end of its row, a stream goes on with the row that takes that one's place.
-        ahead = where(position * source.itemsize + ROW_AHEAD < row_bytes, ROW_AHEAD, to_next_rows)
-
         def vector(start: Value) -> Value:
             address = start + position * source.itemsize
-            if prefetches:
-                prefetch(address + ahead, cache_level=1)
             return source.load(address, lanes, count) if integer else source.read(address, lanes, count)
 
+        for stream in streams:
+            prefetch(stream + position * source.itemsize + ROW_AHEAD, cache_level=LEVEL)
         left = [vector(row) for row in rows]
         right = [vector(column) for column in columns] if columns else [constant(0, "s8", lanes)]
         for total, (a, b) in zip(totals, product(left, right), strict=True):
@@ -83,7 +83,7 @@ def store_products(t: Tile, sums: Value, y: Value, x: Value, count: Value | None
     store(t["output"].row(y) + x * t["output"].itemsize, t.for_output(sums), count)
 
 
-def _by_dot_products(t: Tile, height: int, width: int, prefetches: bool) -> None:
+def _by_dot_products(t: Tile, height: int, width: int) -> None:
     """Both operands are contiguous along the depth, so a block of dot products needs no packing."""
     source, weights = t["source"], t["weights"]
     biased = BIASED and source.element.kind == "integer"
@@ -92,12 +92,12 @@ def _by_dot_products(t: Tile, height: int, width: int, prefetches: bool) -> None
     with loop(0, t.columns, block) as first_column, loop(0, t.rows, height) as y:
         # Past an edge the last row or column is repeated, and its results are not stored.
         rows = [source.row(at_most(y + i, t.rows - 1)) for i in range(height)]
-        excess = [total.across(Value.__add__) for total in _dots(t, rows, None, prefetches)] if biased else []
+        excess = [total.across(Value.__add__) for total in _dots(t, rows, None)] if biased else []
         with loop(first_column, at_most(first_column + block, t.columns), width) as x:
             columns = [
                 weights.address + at_most(x + j, t.columns - 1) * weights.column_stride for j in range(width)
             ]
-            totals = _dots(t, rows, columns, prefetches)
+            totals = _dots(t, rows, columns, rows if width == 1 else ())
             sums = [_lane_sums(totals[i : i + SUM_LANES]) for i in range(0, len(totals), SUM_LANES)]
             count = at_most(t.columns - x, width) if width > 1 else None
             for i in range(height):
@@ -108,17 +108,34 @@ def _by_dot_products(t: Tile, height: int, width: int, prefetches: bool) -> None
 
 
 def matmul(t: Tile) -> None:
-    _by_dot_products(t, height=REGISTERS // 8, width=4, prefetches=False)
+    _by_dot_products(t, height=REGISTERS // 8, width=4)
 
 
 def matvec(t: Tile) -> None:
-    """A product of one row, which reads each weight once."""
-    _by_dot_products(t, height=1, width=min(8, SUM_LANES), prefetches=True)
+    """A product of one row, whose weights lie in a near cache."""
+    _by_dot_products(t, height=1, width=STREAMS)
+
+
+def matvec_by_streams(t: Tile) -> None:
+    """The same for weights that come from afar. Memory is quickest with a few long streams, so each of the
+    dot products that are formed together has a section of the columns to itself."""
+    row, weights = [t["source"].address], t["weights"]
+    is_biased = BIASED and weights.element.kind == "integer"
+    excess = _dots(t, row, None)[0].across(Value.__add__) if is_biased else None
+    section = (t.columns + (STREAMS - 1)) // STREAMS
+    with loop(0, section) as first:
+        # Past the edge the last column is repeated, and stored again.
+        numbers = [at_most(first + section * j, t.columns - 1) for j in range(STREAMS)]
+        columns = [weights.address + x * weights.column_stride for x in numbers]
+        sums = _lane_sums(_dots(t, row, columns, streams=columns))
+        sums = sums - excess if excess else sums
+        for j, x in enumerate(numbers):
+            store_products(t, sums.shuffle([j]), constant(0), x, None)
 
 
 def matrix_by_column(t: Tile) -> None:
     """A product of one column, which reads each row once."""
-    _by_dot_products(t, height=min(8, SUM_LANES), width=1, prefetches=True)
+    _by_dot_products(t, height=STREAMS, width=1)
 
 
 def _add_levels(t: Tile, sums: Value, place: tuple[Value, ...], levels: int, first: Value) -> None:
