@@ -67,6 +67,8 @@ TILE_KERNELS: dict[str, Callable[[Tile], None]] = {
     "normalize_columns": normalization.normalize_columns,
     "rotate_pairs": rotation.rotate_pairs,
     "attend": attention.attend,
+    "attend_few": attention.attend_few,
+    "attend_one": attention.attend_one,
     "pool": pixels.pool,
     "blend": pixels.blend,
     **probes.PROBES,

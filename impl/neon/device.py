@@ -32,9 +32,10 @@ from ..lowering.kernel import LoweredKernel
 from .emit.tile import Variant
 from .frames import COLUMN_GRANULE, Compiled, frame
 from .kernels import block_digits
+from .kernels.attention import FEW_QUERIES
 from .kernels.outer import HEIGHT
 from .kernels.panels import DEEPEST_PANEL
-from .kernels.probes import OPERATIONS_PER_COLUMN
+from .kernels.probes import BYTE_PRODUCTS, OPERATIONS_PER_COLUMN
 from .kernels.products import FEW_ROWS, WEIGHT_BYTES
 
 BYTES_PER_THREAD = 64 * 1024  # less than this is done before another thread has woken
@@ -65,6 +66,12 @@ def _product_kernel(step: MatMul, depth: int) -> str:
     return "matmul"
 
 
+def _attention_kernel(step: Attend) -> str:
+    if step.queries == 1:
+        return "attend_one"
+    return "attend_few" if step.queries <= FEW_QUERIES or step.head_size > DEEPEST_PANEL else "attend"
+
+
 def _written_run(loop: Loop) -> int:
     """Elements that are written one after another."""
     if isinstance(loop.step, Rotate):
@@ -82,6 +89,8 @@ def variant_for(loop: Loop) -> Variant:
         return Variant(f"digits{min(step.block, block_digits.LONGEST_SPAN)}", loop.signature)
     if isinstance(step, BlockProducts) and step.rows > step.decoding.height:
         return Variant("block_panels", loop.signature)
+    if isinstance(step, Attend):
+        return Variant(_attention_kernel(step), loop.signature)
     stream = (
         isinstance(step, STREAMING)
         and output.size * output.itemsize >= STREAM_BYTES
@@ -223,6 +232,7 @@ class TileDevice(Device):
             Probe("latency", 1, run("copy1", 64, parts=1)),
             Probe("cached", 2 * small, run("copy1", small)),
             Probe("flops", rounds * OPERATIONS_PER_COLUMN, run("flops", rounds)),
+            Probe("byte_ops", rounds * OPERATIONS_PER_COLUMN * BYTE_PRODUCTS, run("byte_ops", rounds)),
         ]
         for sections in (1, 4):
             probes.append(Probe("read", large, run(f"read{sections}", large)))

@@ -100,6 +100,14 @@ def _attention_standard(wide: bool) -> Iterator[Case]:
     yield from matrix("attention", FLOAT, [heads((1, 1, rows, 3), 5, width=n) for rows, n in LANDMARKS])
     long = [heads((1, 2, 2, 8), 768), heads((1, 2, 2, 8), 1100), heads((1, 1, 3, 576), 9, width=130)]
     yield from matrix("attention", FLOAT, long, data=["random", "mixed"])
+    # Several blocks of queries, of keys, of a head and of the values, for few queries and for many.
+    blocks = [
+        heads((1, 1, 200, 8), 300),
+        heads((1, 1, 9, 520), 70, width=260),
+        heads((1, 1, 9, 2100), 5, width=3),
+    ]
+    blocks += [heads((1, 7, 1, 72), 100, 1), heads((1, 2, 1, 72), 100)]
+    yield from matrix("attention", FLOAT if wide else ["f32"], blocks, [{}, CAUSAL[1]])
     yield from matrix(
         "attention", FLOAT if wide else ["f32"], [heads((1, 1, 1, 2), 2**16 + 37)], data=["few"]
     )

@@ -104,7 +104,9 @@ def matmul_integer(p: Program) -> None:
     of_rows, of_columns = _zero_points(p, "x", -1), _zero_points(p, "y", -2)
     symmetric = weights.dtype == "s8" and "y_zero_point" not in p.problem.inputs
     coding = Coding(of_columns, symmetric, is_constant=True)
-    if "x_zero_point" not in p.problem.inputs:
+    if of_rows.size == 1:
+        if "x_zero_point" in p.problem.inputs:
+            coding = coding._replace(run_time_zero_point=of_rows._replace(shape=(), strides=()))
         _multiply_bytes(p, output, rows, weights, coding)
         return
     sums = p.temporary("s32", output.shape)

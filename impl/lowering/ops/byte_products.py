@@ -45,6 +45,12 @@ def less_multiple(x: Expr, y: Expr) -> Expr:
     return x.view("u32") - y.view("u32") * Parameter("times", "s32").view("u32")
 
 
+@formula
+def less_product(x: Expr, a: Expr, b: Expr, c: Expr) -> Expr:
+    """It wraps."""
+    return x.view("u32") - a.view("u32") * b.view("u32") * c.view("u32")
+
+
 @typed_formula
 def requantize_sums(output: Element, sums: Input, multiplier: Input) -> Expr:
     return requantized(sums, multiplier)
@@ -57,6 +63,7 @@ class Coding(NamedTuple):
     symmetric: bool  # they are known to be 0 once the weights are s8
     is_constant: bool  # the weights and these views
     zero_point: int = 0
+    run_time_zero_point: View | None = None  # in its place, if that is a tensor of one element
     bias: View | None = None
     multipliers: View | None = None  # none for an output of s32
     low: float = 0.0
@@ -156,7 +163,13 @@ class _Packer:
         if not coding.symmetric:
             p.map(less_multiple, sums, plain_sums, zero_points, times=self._terms)
         p.map(less_multiple, self._field(BIAS), self._bias, sums, times=coding.zero_point)
-        return weights.first(axis + 1).part(axis, 0, self._filters), self._table.to_end(0)
+        table = self._table
+        if coding.run_time_zero_point:
+            is_bias = p.constant("s32", np.equal(FILTER_FIELDS, BIAS).astype("i4")).insert(1, *sums.shape)
+            room = p.temporary("s32", (*table.shape[:-1], round_up(self._filters, PANEL)))
+            room = room.part(axis + 1, 0, self._filters)
+            table = p.map(less_product, room, table, is_bias, sums, coding.run_time_zero_point)
+        return weights.first(axis + 1).part(axis, 0, self._filters), table.to_end(0)
 
     def by_taps(self) -> tuple[View, View]:
         """For `DepthwiseBytes`."""

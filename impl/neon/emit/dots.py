@@ -25,7 +25,7 @@ def _arm(extension: str, instruction: str, total: Value, left: Value, right: Val
     return Value(BUILDER.get().asm(signature, text, "=w,0,w,w", operands, side_effect=False), "s32")
 
 
-def _pair_sums(left: Value, right: Value) -> Value:
+def pair_sums(left: Value, right: Value) -> Value:
     """Of the products of s16, which x86 forms in one instruction."""
     lanes = left.lanes // 2
     if not IS_X86:
@@ -33,7 +33,7 @@ def _pair_sums(left: Value, right: Value) -> Value:
         return products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))
     if 4 * lanes > REGISTER_BYTES:
         halves = range(lanes), range(lanes, 2 * lanes)
-        return joined([_pair_sums(left.shuffle(half), right.shuffle(half)) for half in halves])
+        return joined([pair_sums(left.shuffle(half), right.shuffle(half)) for half in halves])
     return Value(call(f"llvm.x86.{_PMADDWD[lanes]}", llvm_type("s32", lanes), left.ir, right.ir), "s32")
 
 
@@ -41,7 +41,13 @@ def add_product(total: Value, left: Value, right: Value) -> Value:
     """Of s32 lanes whose factors fit in s16, which x86 multiplies faster."""
     if not IS_X86:
         return total + left * right
-    return total + _pair_sums(left.view("s16"), (right & 0xFFFF).view("s16"))
+    return total + pair_sums(left.view("s16"), (right & 0xFFFF).view("s16"))
+
+
+def evens_and_odds(codes: Value) -> tuple[Value, Value]:
+    """Every other s8, as s16."""
+    pairs = codes.view("s16")
+    return pairs << 8 >> 8, pairs >> 8
 
 
 def dot_bytes(total: Value, left: Value, right: Value) -> Value:
@@ -51,8 +57,8 @@ def dot_bytes(total: Value, left: Value, right: Value) -> Value:
         return Value(call(name, total.ir.type, total.ir, left.view("s32").ir, right.view("s32").ir), "s32")
     if HAS_DOT:
         return _arm("dotprod", "sdot", total, left, right)
-    left, right = left.view("s16"), right.view("s16")
-    return total + _pair_sums(left << 8 >> 8, right << 8 >> 8) + _pair_sums(left >> 8, right >> 8)
+    evens, odds = map(pair_sums, evens_and_odds(left), evens_and_odds(right))
+    return total + evens + odds
 
 
 def pairs_of_bytes(left: Value, right: Value) -> Value:
@@ -64,7 +70,7 @@ def pairs_of_bytes(left: Value, right: Value) -> Value:
 
 def sum_of_pairs(pairs: Value, factor: int) -> Value:
     """In each s32 lane, its two s16 together, times `factor`."""
-    return _pair_sums(pairs.view("s16"), constant(factor, "s16", REGISTER_BYTES // 2))
+    return pair_sums(pairs.view("s16"), constant(factor, "s16", REGISTER_BYTES // 2))
 
 
 def dot_matrices(total: Value, rows: Value, columns: Value) -> Value:

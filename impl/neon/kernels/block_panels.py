@@ -39,7 +39,7 @@ def _multiply(
 
         def block(columns: list[Value]) -> None:
             sums = Sums.zeros(rows.height, len(columns))
-            sums.add_levels(starts, slab.vectors(columns), levels, None)
+            sums.add_levels(starts, slab.vectors(columns), levels)
             corner = waiting + ((rows.place - first_row) * COLUMNS + columns[0] - slab.first) * 4
 
             def slot(i: int, j: int) -> Value:

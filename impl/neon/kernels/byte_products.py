@@ -8,28 +8,40 @@ from itertools import product
 
 from ...lowering.ir.sliding import BIAS, PANEL, WEIGHT_SUM, WORD, ZERO_POINT
 from ..emit.control import Variable, loop, when
-from ..emit.dots import HAS_DOT, HAS_MATRICES, dot_bytes, dot_matrices
-from ..emit.memory import load, store
+from ..emit.dots import HAS_DOT, HAS_MATRICES, dot_bytes, dot_matrices, evens_and_odds, pair_sums
+from ..emit.memory import AHEAD, load, prefetch, store
 from ..emit.target import REGISTER_BYTES, REGISTERS
 from ..emit.tile import Tile
 from ..emit.vector import Value, at_most, constant, joined, where
-from .gathering import Gathered
+from .gathering import ODDS, Gathered
 from .outer import SUM_LANES
 from .sliding import filter_field, for_byte_output
 
-# A block of sums. Without a dot product, its operands take twice the registers.
-HEIGHT, VECTORS = 6 if HAS_DOT else 4, REGISTERS // 8
+# A block of sums. Without a dot product, the products need registers too.
+HEIGHT, VECTORS = 6 if HAS_DOT else 5, REGISTERS // 8
 Sums = list[list[Value]]  # for each pixel of a block, its vectors of filters
+
+
+def _word_of(row: Value) -> Value:
+    return load(row, "s32").splat(SUM_LANES)
 
 
 def _by_dots(sums: Sums, rows: list[Value], panels: list[Value], terms: Value) -> Sums:
     totals = [[Variable(vector) for vector in row] for row in sums]
     with loop(0, terms, WORD, short=True) as level:
         right = [load(panel + level * PANEL, "s8", REGISTER_BYTES) for panel in panels]
-        for row, of_row in zip(rows, totals, strict=True):
-            left = load(row + level, "s32").splat(SUM_LANES).view("s8")
-            for vector, total in zip(right, of_row, strict=True):
-                total.set(dot_bytes(total.get(), left, vector))
+        if len(rows) == 1:  # which waits for its weights
+            for panel in panels[:: PANEL // SUM_LANES]:
+                prefetch(panel + level * PANEL + AHEAD // 2, cache_level=1)
+        if HAS_DOT:
+            for row, of_row in zip(rows, totals, strict=True):
+                for vector, total in zip(right, of_row, strict=True):
+                    total.set(dot_bytes(total.get(), _word_of(row + level).view("s8"), vector))
+        else:
+            for offset, halves in zip((0, ODDS), zip(*map(evens_and_odds, right), strict=True), strict=True):
+                for row, of_row in zip(rows, totals, strict=True):
+                    for vector, total in zip(halves, of_row, strict=True):
+                        total.set(total.get() + pair_sums(_word_of(row + level + offset).view("s16"), vector))
     return [[total.get() for total in row] for row in totals]
 
 

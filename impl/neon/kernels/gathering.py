@@ -2,7 +2,7 @@
 
 from ...lowering.ir.sliding import WORD
 from ..emit.control import Variable, either, loop, sweep, when
-from ..emit.dots import LEFT_BYTE, dot_bytes
+from ..emit.dots import HAS_DOT, LEFT_BYTE, dot_bytes, evens_and_odds
 from ..emit.memory import first_lanes, load, stack, store
 from ..emit.target import REGISTER_BYTES
 from ..emit.tile import Tile
@@ -12,13 +12,15 @@ from .sliding import Window, extents
 
 MOST_PIXELS = 96
 GATHERED_BYTES = 256 * 1024  # which leaves most of the second-level cache to the weights
+ODDS = GATHERED_BYTES + 5 * REGISTER_BYTES  # from a pair of even terms to its odd ones, in another cache set
 SHORT_RUN = 16  # bytes, such as three taps of three channels, for which a small vector is quicker
 
 
 class Gathered:
     """A row of `LEFT_BYTE`s for each of `capacity` pixels, padding included. That is a multiple of `block`.
 
-    What follows a row's last term is arbitrary, and meets weights of 0.
+    What follows a row's last term is arbitrary, and meets weights of 0. A processor without a dot product
+    of bytes gets the even terms as s16 in their place, and the odd ones `ODDS` bytes further on.
     """
 
     def __init__(self, t: Tile, block: int) -> None:
@@ -38,7 +40,7 @@ class Gathered:
         self.capacity = (
             at_most(constant(GATHERED_BYTES // block) // self._pitch, MOST_PIXELS // block) * block
         )
-        self._rows = stack(GATHERED_BYTES + REGISTER_BYTES)
+        self._rows = stack(ODDS if HAS_DOT else 2 * ODDS)
         self._sums = stack(4 * MOST_PIXELS)
 
     def row(self, number: Value) -> Value:
@@ -128,3 +130,8 @@ class Gathered:
                 self._gather(first, count)
         with when(self._t.parameters["symmetric"].equals(0)), loop(0, count) as number:
             self._add_up(number)
+        if not HAS_DOT:
+            with loop(self._rows, self.row(count), REGISTER_BYTES) as address:
+                evens, odds = evens_and_odds(load(address, "s8", REGISTER_BYTES))
+                store(address, evens)
+                store(address + ODDS, odds)

@@ -96,19 +96,20 @@ class Sums:
         return Sums(height, [constant(0, "f32", SUM_LANES)] * vectors)
 
     def add(self, scalars: Sequence[Value], vectors: Sequence[Value]) -> None:
-        """Of the f32 at these addresses."""
-        right = [load(address, "f32", SUM_LANES) for address in vectors]
+        """`scalars` are addresses, so that each is loaded only when it is needed."""
         for address, row in zip(scalars, self._totals, strict=True):
             left = load(address, "f32")
-            for vector, total in zip(right, row, strict=True):
+            for vector, total in zip(vectors, row, strict=True):
                 total.set(intrinsic("fmuladd", left, vector, total.get()))
 
-    def add_levels(self, rows: list[Value], panels: list[Value], depth: Value, slab: NextSlab | None) -> None:
+    def add_levels(
+        self, rows: list[Value], panels: list[Value], depth: Value, slab: NextSlab | None = None
+    ) -> None:
         ahead = slab.take(depth) if slab else None
 
         def add_level(level: Value, later: int = 0) -> None:
             scalars = [row + level * 4 + later * 4 for row in rows]
-            self.add(scalars, [panel + level * PITCH + later * PITCH for panel in panels])
+            self.add(scalars, [load(at + level * PITCH + later * PITCH, "f32", SUM_LANES) for at in panels])
 
         with loop(0, depth & -UNROLLED, UNROLLED, short=True) as level:
             if ahead:

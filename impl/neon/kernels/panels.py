@@ -7,7 +7,7 @@ from ...lowering.ir.primitives import LONGEST_CHAIN
 from ...lowering.ir.sliding import PANEL
 from ..emit.control import loop, sweep
 from ..emit.memory import prefetch, stack, store
-from ..emit.tile import Tile
+from ..emit.tile import Operand, Tile
 from ..emit.vector import Value, at_most, constant, transposed
 from .outer import (
     HEIGHT,
@@ -26,9 +26,10 @@ from .outer import (
 )
 
 DEEPEST_PANEL = LONGEST_CHAIN  # which is also as much as should lie on the stack
+SLAB_ROOM = max(SLAB_BYTES, 4 * DEEPEST_PANEL * max(WIDTH, PANEL))
 LEVELS_AHEAD = 16  # by which weights are prefetched, where each level lies far from the last
 _WIDENED_PITCH = 4 * (DEEPEST_PANEL + SUM_LANES)
-Pack = Callable[[Tile, "Slab"], None]
+Pack = Callable[[Operand, Value, "Slab"], None]
 
 
 class Slab:
@@ -42,8 +43,12 @@ class Slab:
         return in_panels(self._address, self._column_bytes, [x - self.first for x in columns])
 
 
-def _pack_transposing(t: Tile, slab: Slab) -> None:
-    weights = t["weights"]
+def padded_column_bytes(depth: Value) -> Value:
+    """Of a slab for `pack_transposing`, which writes whole squares."""
+    return (depth + (SUM_LANES - 1) & -SUM_LANES) * 4
+
+
+def pack_transposing(weights: Operand, depth: Value, slab: Slab) -> None:
 
     def pack_square(x: Value, level: Value, count: Value | None) -> None:
         # Past the edge the last column is repeated, and its results are not stored.
@@ -55,12 +60,11 @@ def _pack_transposing(t: Tile, slab: Slab) -> None:
             store(panel + (level + i) * PITCH, vector)
 
     with loop(slab.first, slab.end, SUM_LANES) as x:
-        sweep(0, t.depth, SUM_LANES, partial(pack_square, x))
+        sweep(0, depth, SUM_LANES, partial(pack_square, x))
 
 
-def _pack_levels(t: Tile, slab: Slab) -> None:
-    weights = t["weights"]
-    with loop(0, t.depth) as level:
+def pack_levels(weights: Operand, depth: Value, slab: Slab) -> None:
+    with loop(0, depth) as level:
 
         def pack(x: Value, count: Value | None) -> None:
             address = weights.address + level * weights.depth_stride + x * weights.itemsize
@@ -104,22 +108,20 @@ def _multiply(t: Tile, slab: Slab, next_slab: NextSlab | None) -> None:
 
 
 def _by_packing(t: Tile, pack: Pack) -> None:
-    """`pack` may write whole vectors of levels."""
-    room = stack(max(SLAB_BYTES, 4 * DEEPEST_PANEL * max(WIDTH, PANEL)))
-    column_bytes = (t.depth + (SUM_LANES - 1) & -SUM_LANES) * 4
+    room, column_bytes = stack(SLAB_ROOM), padded_column_bytes(t.depth)
     width = slab_columns(column_bytes)
     with loop(0, t.columns, width) as first:
         slab = Slab(room, column_bytes, first, at_most(first + width, t.columns))
-        pack(t, slab)
+        pack(t["weights"], t.depth, slab)
         _multiply(t, slab, None)
 
 
 def matmul_by_panels(t: Tile) -> None:
-    _by_packing(t, _pack_transposing)
+    _by_packing(t, pack_transposing)
 
 
 def outer_by_panels(t: Tile) -> None:
-    _by_packing(t, _pack_levels)
+    _by_packing(t, pack_levels)
 
 
 def panel_products(t: Tile) -> None:

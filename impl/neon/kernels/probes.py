@@ -3,6 +3,7 @@
 from functools import partial, reduce
 
 from ..emit.control import Variable, loop
+from ..emit.dots import HAS_DOT, HAS_MATRICES, dot_bytes, dot_matrices, pair_sums
 from ..emit.memory import AHEAD, LINE, load, prefetch, store
 from ..emit.target import REGISTER_BYTES
 from ..emit.tile import Tile
@@ -10,6 +11,7 @@ from ..emit.vector import Value, constant, intrinsic
 
 CHAINS = 12  # independent multiply-adds, enough to fill every pipeline
 OPERATIONS_PER_COLUMN = 2 * CHAINS * REGISTER_BYTES // 4
+BYTE_PRODUCTS = 8 if HAS_MATRICES else 4 if HAS_DOT else 2  # that one instruction adds to a lane
 
 
 def _flops(t: Tile) -> None:
@@ -18,6 +20,18 @@ def _flops(t: Tile) -> None:
     with loop(0, t.columns):
         for chain in chains:
             chain.set(intrinsic("fmuladd", factor, factor, chain.get()))
+    store(t["output"].address, reduce(Value.__add__, (chain.get() for chain in chains)))
+
+
+def _byte_ops(t: Tile) -> None:
+    factor = load(t["source"].address, "s32", REGISTER_BYTES // 4)
+    chains = [Variable(factor + i) for i in range(CHAINS)]
+    with loop(0, t.columns):
+        for chain in chains:
+            if HAS_DOT:
+                chain.set((dot_matrices if HAS_MATRICES else dot_bytes)(chain.get(), factor, factor))
+            else:  # other units than the multipliers could add these up
+                chain.set(pair_sums(chain.get().view("s16"), factor.view("s16")))
     store(t["output"].address, reduce(Value.__add__, (chain.get() for chain in chains)))
 
 
@@ -38,7 +52,7 @@ def _memory(t: Tile, *, reads: bool, writes: bool, sections: int) -> None:
     store(output, total.get())
 
 
-PROBES = {"flops": _flops} | {
+PROBES = {"flops": _flops, "byte_ops": _byte_ops} | {
     f"{name}{sections}": partial(_memory, reads=name != "write", writes=name != "read", sections=sections)
     for name in ("read", "write", "copy")
     for sections in (1, 4)

@@ -14,7 +14,6 @@ from .outer import SUM_LANES
 
 WEIGHT_BYTES = 256 * 1024  # reused by every row before moving on, so they should fit the second-level cache
 ROW_AHEAD = 512  # bytes by which each stream of a one-row product is prefetched
-LEVEL = 1
 STREAMS = min(8, SUM_LANES)  # that a product of one row or one column reads side by side
 FEW_ROWS = 16  # which do not repay packing weights that come from memory
 SUMS = 16384  # of so few rows, which stay in the cache
@@ -27,7 +26,7 @@ def _dot_bytes(total: Value, row: Value, weights: Value) -> Value:
     return dot_bytes(total, weights ^ -128 if BIASED else weights, row)
 
 
-def _lane_sums(vectors: list[Value]) -> Value:
+def lane_sums(vectors: list[Value]) -> Value:
     """A vector of each vector's sum. Neighbours are added in pairs, which shares the shuffles among them."""
 
     def add_neighbours(a: Value, b: Value, lanes: int) -> Value:
@@ -64,7 +63,7 @@ def _dots(
             return source.load(address, lanes, count) if integer else source.read(address, lanes, count)
 
         for stream in streams:
-            prefetch(stream + position * source.itemsize + ROW_AHEAD, cache_level=LEVEL)
+            prefetch(stream + position * source.itemsize + ROW_AHEAD, cache_level=1)
         left = [vector(row) for row in rows]
         right = [vector(column) for column in columns] if columns else [constant(0, "s8", lanes)]
         for total, (a, b) in zip(totals, product(left, right), strict=True):
@@ -98,7 +97,7 @@ def _by_dot_products(t: Tile, height: int, width: int) -> None:
                 weights.address + at_most(x + j, t.columns - 1) * weights.column_stride for j in range(width)
             ]
             totals = _dots(t, rows, columns, rows if width == 1 else ())
-            sums = [_lane_sums(totals[i : i + SUM_LANES]) for i in range(0, len(totals), SUM_LANES)]
+            sums = [lane_sums(totals[i : i + SUM_LANES]) for i in range(0, len(totals), SUM_LANES)]
             count = at_most(t.columns - x, width) if width > 1 else None
             for i in range(height):
                 with when(y + i < t.rows):
@@ -127,7 +126,7 @@ def matvec_by_streams(t: Tile) -> None:
         # Past the edge the last column is repeated, and stored again.
         numbers = [at_most(first + section * j, t.columns - 1) for j in range(STREAMS)]
         columns = [weights.address + x * weights.column_stride for x in numbers]
-        sums = _lane_sums(_dots(t, row, columns, streams=columns))
+        sums = lane_sums(_dots(t, row, columns, streams=columns))
         sums = sums - excess if excess else sums
         for j, x in enumerate(numbers):
             store_products(t, sums.shuffle([j]), constant(0), x, None)
