@@ -91,7 +91,7 @@ def test_slice_takes_new_bounds_without_compiling(device):
 
 
 def test_each_launch_packs_its_own_weights_once(cpu):
-    p = describe("conv2d", input=Tensor("f32", (1, 1, 2, 1)), weights=Tensor("f32", (1, 1, 1, 1)))
+    p = describe("conv2d", input=Tensor("f32", (1, 1, 3, 1)), weights=Tensor("f32", (1, 1, 2, 1)))
     kernel = cpu.configure(p)
     sets = [
         {name: cpu.allocate(np.full(p[name].size, value, "f4").view("u1")) for name in p.tensors}
@@ -103,7 +103,7 @@ def test_each_launch_packs_its_own_weights_once(cpu):
     p["input"].view(sets[0]["input"].bytes)[...] = 5
     p["weights"].view(sets[0]["weights"].bytes)[...] = np.nan
     launches[0].run()
-    assert [buffers["output"].read().view("f4").tolist() for buffers in sets] == [[10, 10], [9, 9]]
+    assert [buffers["output"].read().view("f4").tolist() for buffers in sets] == [[20, 20], [18, 18]]
 
 
 def with_one_nan(values):
