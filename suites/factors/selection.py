@@ -32,7 +32,7 @@ def _data(sampler: Sampler) -> dict[str, Array]:
     made = {name: np.array(movable(sampler, name)) for name in ("x", "y")}
     for name, values in made.items():
         if values.size == 1 and sampler.draws.chance(1, 0.6)[0]:  # with which a kernel may multiply or add
-            fills = [0, 0, -np.inf, -10000] if sampler.problem[name].dtype in FLOAT else [0]
+            fills = [0.0, -0.0, -np.inf, -10000] if sampler.problem[name].dtype in FLOAT else [0]
             values[...] = sampler.draws.choice(1, np.array(fills))[0]
     return {"condition": condition, **made}
 

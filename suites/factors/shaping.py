@@ -12,7 +12,7 @@ from .codes import with_codes
 from .mixing import movable
 from .networks import with_networks
 from .shapes import AXES, TENSOR, axis_at, spelt, tensor_shape
-from .space import Levels, Point, Space
+from .space import Levels, Point, Region, Space
 from .tensors import ELEMENT_SIZES, LAYOUTS, case_at, typed
 
 
@@ -76,6 +76,11 @@ def _broadcast_to(op: str, point: Point) -> Case:
     return case_at(point, op, _dtype(point), [tuple(source)], {"shape": list(shape)})
 
 
+def _tiling(op: str, point: Point) -> Case:
+    outer, copies, block = (point.member(name) for name in ("outer", "copies", "block"))
+    return case_at(point, op, _dtype(point), [(outer, 1, block)], {"shape": [outer, copies, block]})
+
+
 def _joins(op: str) -> Iterator[Case]:
     """Planes into a picture, pieces so large that threads share each, and too many for one launch."""
     sizes = ["f32", "f16", "u8"]
@@ -101,8 +106,18 @@ _CONCAT: dict[str, Levels] = {
 }
 _CHANGES = {"rows kept": 1, "rows joined": 1.5, "other rows": 1}
 _REPEATED = {"all": 1, "last": 2, "all but the last": 2, "one": 2, "some": 2}
+# Kernels copy a block by doubling or in unrolled groups, so each count has its own remainder.
+_TILING: dict[str, Levels] = {
+    "dtype": ELEMENT_SIZES,
+    "layout": {"dense": 1},
+    "outer": {(1,): 1, (2, 3): 1},
+    "copies": {(count,): 1 for count in range(2, 18)} | {(23, 31, 47, 63): 1, (32, 64): 1, (197, 1023): 1},
+    "block": {(1,): 1, (2, 3, 4, 7): 1, (16, 32, 64): 1, (67, 130, 260): 1},
+}
 SPACES = (
     with_codes(with_networks(Space("concat", _COMMON | _CONCAT, _concat, _data, listed=_joins))),
     Space("reshape", _COMMON | {"change": _CHANGES}, _reshape, _data, 150),
-    Space("broadcast_to", _COMMON | {"repeated": _REPEATED}, _broadcast_to, _data, 200),
+    Space("broadcast_to", _COMMON | {"repeated": _REPEATED}, _broadcast_to, _data, 200).with_regions(
+        Region(_TILING, _tiling, 3)
+    ),
 )

@@ -105,6 +105,14 @@ _EACH_SIDE = [Path(window=squares(side)) for side in range(4, 16)] + [
 ]
 
 
+# A window as large as the image, or one output, is not enough for a dense layer or a global pool.
+_NEARLY_GLOBAL = [
+    Path(window=squares(WHOLE), strides=strides, height=(3, 5, 7), width=(3, 5, 7), padding=[padding])
+    for strides in (TILED, squares(1, 2))
+    for padding in ("same", "both ends", "uneven")
+]
+
+
 def _side(point: Point, side: int, span: int, stride: int, is_left_over: bool) -> int:
     """Room for a few windows, unless the image is to be thinner than that."""
     if side <= 3:
@@ -200,4 +208,5 @@ def with_paths(
         Region(base | outside, build, 3),
         Region(base | {"size": large, "batch": {ONE: 3, (2,): 1}}, build, 3),
         Region(base | {"size": levels(_HUGE), "path": ungrouped}, build, 2),
+        Region(base | {"path": levels(_NEARLY_GLOBAL)}, build, 2),
     )
