@@ -27,6 +27,7 @@ These are the operators of Samsung ONE's ARMComputeEx and of real float networks
 - A quantized tensor has an f32 `scale` within 2^-100 .. 2^100 and a `zero_point` among its codes. Code q
   stands for `(q - zero_point) * scale`. An input with scales by channel has a list of them along its
   `quantized_axis`, and may have a list of zero points. Only such a scale may be 0, for a dead channel.
+- An operator has one output, `output`, unless others are named. By default it has the data's dtype.
 - An attribute's first value below is its default. A real one, such as `epsilon` or `scale`, counts as f32.
 """
 
