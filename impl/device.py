@@ -116,7 +116,9 @@ class Packing(ABC):
 class Probe(NamedTuple):
     """A minimal kernel that moves `amount` bytes, or does so many operations, to find a ceiling."""
 
-    ceiling: str  # read, write, copy, cached (a copy within the cache), flops or latency
+    # read, write, copy, cached (a copy within the cache), flops or latency.
+    # Matrix units also have half_flops and byte_ops.
+    ceiling: str
     amount: int
     run: Callable[[], float]
 

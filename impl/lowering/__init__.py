@@ -18,9 +18,16 @@ def lowered_operators() -> list[str]:
     return [name for name in LOWERINGS if is_built_in(name)]
 
 
-def lower(problem: Problem, parallelism: int, int64: bool = True, takes_panels: bool = False) -> Program:
+def lower(
+    problem: Problem,
+    parallelism: int,
+    int64: bool = True,
+    takes_panels: bool = False,
+    matrix_dtypes: frozenset[str] = frozenset(),
+) -> Program:
     """`parallelism` is how many elements the device wants to work on at once. Without `int64`, the program
-    avoids 64-bit values where it can. Only a device that `takes_panels` is given `PanelProducts`."""
-    program = Program(problem, parallelism, int64, takes_panels)
+    avoids 64-bit values where it can. Only a device that `takes_panels` is given `PanelProducts`.
+    `matrix_dtypes` are those that a GPU multiplies on matrix units."""
+    program = Program(problem, parallelism, int64, takes_panels, matrix_dtypes)
     LOWERINGS[problem.op](program)
     return program

@@ -30,10 +30,17 @@ class LoweredKernel(Kernel, Generic[Compiled]):
         parallelism: int,
         int64: bool = True,
         takes_panels: bool = False,
+        matrix_dtypes: frozenset[str] = frozenset(),
     ) -> None:
         super().__init__(device, problem)
         device.validate(problem)
-        self._lower = partial(lower, parallelism=parallelism, int64=int64, takes_panels=takes_panels)
+        self._lower = partial(
+            lower,
+            parallelism=parallelism,
+            int64=int64,
+            takes_panels=takes_panels,
+            matrix_dtypes=matrix_dtypes,
+        )
         self._configured = self._prepare(self._lower(problem))
 
     @abstractmethod

@@ -11,6 +11,7 @@ from opconform.reference import Conventions
 from opconform.reference.dtypes import Array
 
 from ..device import Buffer, Device, Probe
+from .info import compute_capability
 from .local import LocalRuntime
 from .profile import conventions_of
 from .runtime import Call, Runtime
@@ -18,6 +19,7 @@ from .source import KERNELS, power_of_two_at_most
 
 FLOP_ROUNDS = 1024
 OPERATIONS_PER_ROUND = 128  # of `probe_flops`
+MATRIX_OPERATIONS_PER_ROUND = {"half_flops": 1024, "byte_ops": 2048}  # for each work-item of those probes
 
 
 class OpenCLBase(Device):
@@ -79,6 +81,9 @@ class OpenCLBase(Device):
         if self.emulated:
             return []
         source = (KERNELS / "probes.cl").read_text()
+        has_matrix_units = compute_capability(self.runtime.device) >= 80
+        if has_matrix_units:
+            source = f"#define MATRIX_UNITS\n{source}"
         size = (1 << 30) if self.is_gpu else (1 << 28)
         if self.memory:
             size = min(size, self.memory // 4)
@@ -104,6 +109,9 @@ class OpenCLBase(Device):
             Probe("flops", items * FLOP_ROUNDS * OPERATIONS_PER_ROUND, run("flops", items, FLOP_ROUNDS)),
             Probe("cached", 2 * cached, run("copy", cached // 16 // counts[0], counts[0])),
         ]
+        if has_matrix_units:
+            for entry, operations in MATRIX_OPERATIONS_PER_ROUND.items():
+                probes.append(Probe(entry, items * FLOP_ROUNDS * operations, run(entry, items, FLOP_ROUNDS)))
         for count in counts:
             for entry, amount in (("read", size), ("write", size), ("copy", 2 * size)):
                 probes.append(Probe(entry, amount, run(entry, size // 16 // count, count)))

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from opconform.reference import Problem
+from opconform.reference.arithmetic import ceil_div
 
 from ..device import Buffer
 from ..errors import Unsupported
@@ -20,8 +21,9 @@ from ..lowering.kernel import LoweredKernel
 from ..sources import source_hash
 from . import tuning
 from .base import OpenCLBase
-from .info import DeviceInfo
+from .info import DeviceInfo, compute_capability
 from .local_memory import local_bytes
+from .matrix_units import MatrixUnits
 from .plan import make_plan
 from .profile import NARROW_BYTES, NO_INT64, Dialect, dialect_of
 from .runtime import Call, Runtime
@@ -29,6 +31,7 @@ from .sharing import (
     FALLBACKS,
     GPU_BATCH_EXCEPTIONS,
     SHARING,
+    AttendInPieces,
     Interleave,
     MatVec,
     MatVecBytes,
@@ -64,16 +67,19 @@ def _narrowed(loop: Loop, gpu: bool) -> Loop:
     return loop
 
 
-def _compute_capability(device: DeviceInfo) -> int:
-    if "cl_nv_device_attribute_query" not in device.extensions.split():
-        return 0
-    return 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+def _vecmat_choice(loop: Loop, compute_units: int) -> Choice:
+    """The widest strips that keep a GPU busy, but none narrower than 32 bytes."""
+    filling = (width for width in (8, 4) if loop.rows * loop.columns >= 6 * compute_units * width)
+    width = next(filling, 8 // loop.views[1].itemsize)
+    group = 256 if loop.depth > 128 else 64
+    wanted = 4 if width == 8 else ceil_div(loop.depth * width, group)  # few strips need more loads in flight
+    return Choice(group, width, next((batch for batch in (4, 8) if batch >= wanted), 16))
 
 
 def _byte_dot(device: DeviceInfo) -> ByteDot:
     """Not by the compiler's macros, since clang defines those of extensions that the device lacks."""
     extensions = device.extensions.split()
-    if _compute_capability(device) >= 61:
+    if compute_capability(device) >= 61:
         return "dp4a"
     if "cl_arm_integer_dot_product_int8" in extensions:
         return "arm"
@@ -87,15 +93,25 @@ class OpenCLKernel(LoweredKernel[Call]):
     def __init__(self, device: "OpenCLDevice", problem: Problem) -> None:
         self.variants: list[Variant] = []
         self._plans: dict[str, Buffer] = {}
-        super().__init__(device, problem, device.parallelism, device.dialect.int64)
+        super().__init__(
+            device,
+            problem,
+            device.parallelism,
+            device.dialect.int64,
+            matrix_dtypes=device.matrix_units.dtypes,
+        )
         self._require_reach(max(tensor.span for tensor in problem.tensors.values()))
         tuned = (v for v in dict.fromkeys(self.variants) if v.name in device.choices)
         self.variant = " ".join(f"{v.name}:group={v.group},width={v.width},batch={v.batch}" for v in tuned)
 
     def _compile(self, loop: Loop) -> Call:
         device = self._device
-        loop, variant = device.fitted(_narrowed(loop, device.is_gpu))
+        loop, variant = device.fitted(
+            loop if device.matrix_units.take(loop) else _narrowed(loop, device.is_gpu)
+        )
         self.variants.append(variant)
+        if isinstance(loop.step, AttendInPieces):
+            self._plans |= {name: device.runtime.zeros(size) for name, size in loop.step.own_bytes.items()}
         plan = make_plan(loop, variant, device.compute_units)
         arguments = (*(view.buffer for view in loop.views), self._plan_argument(plan.packed))
         sizes = (plan.global_size,), (plan.local_size,)
@@ -134,6 +150,7 @@ class OpenCLDevice(OpenCLBase):
         # Mesa's CPU device is a GPU in software, and its compiler crashes on the kernels for a CPU.
         self.is_gpu |= self.runtime.device.platform.name == "rusticl"
         self.byte_dot = _byte_dot(self.runtime.device)
+        self.matrix_units = MatrixUnits.of(self.runtime.device.name, self.dialect.ptx, self.compute_units)
         self.details["kernels"] = source_hash("opencl")
         self.tuning_key = tuning.key(
             self.description, self.details["driver"], options, self.details["kernels"]
@@ -149,7 +166,7 @@ class OpenCLDevice(OpenCLBase):
 
     @property
     def dialect(self) -> Dialect:
-        return dialect_of(self.runtime.capabilities)._replace(ptx=_compute_capability(self.runtime.device))
+        return dialect_of(self.runtime.capabilities)._replace(ptx=compute_capability(self.runtime.device))
 
     @property
     def parallelism(self) -> int:
@@ -165,6 +182,8 @@ class OpenCLDevice(OpenCLBase):
         sharing = SHARING[type(loop.step)]
         if not self.is_gpu:
             return Choice(sharing.cpu_group, width=8, batch=1)
+        if isinstance(loop.step, VecMat):
+            return _vecmat_choice(loop, self.compute_units)
         output, first_input = loop.views[:2]
         widest = first_input.itemsize if loop.step.along_depth else max(output.itemsize, first_input.itemsize)
         batch = GPU_BATCH_EXCEPTIONS.get(loop.signature.family, sharing.gpu_batch)
@@ -175,9 +194,12 @@ class OpenCLDevice(OpenCLBase):
 
     def choices_for(self, problem: Problem) -> dict[str, Choice]:
         """The kernels that a problem needs, found without building them."""
-        steps = lower(problem, self.parallelism, self.dialect.int64).steps
+        steps = lower(
+            problem, self.parallelism, self.dialect.int64, matrix_dtypes=self.matrix_units.dtypes
+        ).steps
         loops = (_narrowed(flatten(step), self.is_gpu) for step in steps)
-        return {loop.signature.name: self._choice(loop) for loop in loops}
+        tunable = (loop for loop in loops if not self.matrix_units.take(loop))
+        return {loop.signature.name: self._choice(loop) for loop in tunable}
 
     def options_for(self, variant: Variant) -> str:
         """Compilers declare Khronos's dot product only for OpenCL C 3.0, and take 1.2 unless told."""
@@ -186,6 +208,11 @@ class OpenCLDevice(OpenCLBase):
 
     def fitted(self, loop: Loop) -> tuple[Loop, Variant]:
         """The loop as this device runs it, and its kernel, which is built."""
+        if tiled := self.matrix_units.take(loop):
+            loop, tiling = tiled
+            return loop, Variant(
+                loop.signature, True, tiling.tile.items, 4, 1, dialect=self.dialect, tiling=tiling
+            )
         if type(loop.step) is TopK and not self.dialect.int64:
             loop = _recast(loop, TopKNarrow)
         fallback = FALLBACKS.get(type(loop.step))

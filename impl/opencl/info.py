@@ -55,6 +55,13 @@ QUESTIONS: dict[str, tuple[type, int]] = {
 }
 
 
+def compute_capability(device: DeviceInfo) -> int:
+    """As 90 for NVIDIA's 9.0, and 0 for any other device."""
+    if "cl_nv_device_attribute_query" not in device.extensions.split():
+        return 0
+    return 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+
+
 def _slug(text: str) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\(.*?\)|@.*", "", text.lower())))
 

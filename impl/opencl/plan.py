@@ -8,7 +8,7 @@ from opconform.reference.arithmetic import ceil_div, round_up
 from ..errors import Unsupported
 from ..lowering.ir.loop import MAX_AXES, Loop
 from .profile import NO_INT64
-from .sharing import SHARING, Row
+from .sharing import Row, sharing_of
 from .source import Variant
 
 
@@ -65,7 +65,7 @@ def _pack(loop: Loop, row: Row, per_row: int, items: int, int64: bool) -> bytes:
 
 
 def make_plan(loop: Loop, variant: Variant, compute_units: int) -> Plan:
-    sharing = SHARING[type(loop.step)]
+    sharing = sharing_of(loop, variant)
     length = loop.depth if loop.step.along_depth else loop.columns
     # The body takes whole vectors. The tail has the rest, with any stride or alignment.
     vectors, tail = 0, length

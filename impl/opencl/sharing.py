@@ -1,6 +1,6 @@
 """How each primitive shares a row among work-items."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import ClassVar, NamedTuple
 
@@ -25,10 +25,11 @@ from ..lowering.ir.primitives import (
     Transpose,
 )
 from ..lowering.ir.sliding import PANEL, Convolve, ConvolveBytes, Depthwise, DepthwiseBytes, Sliding
+from ..lowering.ir.view import View
 from .source import COLUMN_SLOTS, PIXELS_EACH, SMALLEST_SQUARES, Variant
+from .tiles import WARP, AttentionTiling, ProductTiling
 
 CPU_RUN = 8192  # elements for one work-item of a CPU
-WARP = 32
 ITEMS_PER_LINE = 8  # work-items whose 16-byte loads fill a cache line together
 
 
@@ -87,6 +88,18 @@ class NormalizeMedium(NormalizeShort, frozen=True):
 
     name = "normalize_medium"
     longest = 8192
+
+
+class AttendInPieces(Attend, frozen=True):
+    """For matrix units. `pieces` work-groups share the keys, and meet in two buffers of the kernel's own."""
+
+    partials: View
+    arrivals: View
+    pieces: int
+    own_bytes: Mapping[str, int]  # by buffer; they start as zeros
+
+    other_outputs = ("partials", "arrivals")
+    parameter_types = Attend.parameter_types | {"pieces": "s32"}
 
 
 class Row(NamedTuple):
@@ -196,7 +209,7 @@ def _one_group(row: Row, variant: Variant) -> int:
 
 
 def _a_group_for_each_strip(row: Row, variant: Variant) -> int:
-    return ceil_div(row.length, 4 * variant.side)
+    return ceil_div(row.length, variant.vecmat_columns)
 
 
 def _a_group_for_each_panel(row: Row, variant: Variant) -> int:
@@ -263,7 +276,11 @@ SHARING: dict[type[Step], Sharing] = {
     ConvolveAlone: _ALONE,
     ConvolveBytesAlone: _ALONE,
     VecMat: Sharing(
-        _never, _a_group_for_each_strip, gpu_group=256, gpu_batch=4, cpu_group=64, tile_side=lambda variant: 1
+        _never,
+        _a_group_for_each_strip,
+        cpu_group=64,
+        tile_side=lambda variant: 1,
+        tile_items=attrgetter("group"),
     ),
     MatVec: Sharing(_always, _one_tree, gpu_batch=8),
     BlockProducts: Sharing(
@@ -293,4 +310,19 @@ FALLBACKS: dict[type[Step], Fallback] = {
     NormalizeShort: Fallback(NormalizeRows, least_group=64),  # with fewer, a row overflows their registers
     NormalizeMedium: Fallback(NormalizeRows, least_group=64),
 }
+
+
+def sharing_of(loop: Loop, variant: Variant) -> Sharing:
+    match variant.tiling, loop.step:
+        case ProductTiling(tile), _:
+            groups = ceil_div(loop.columns, tile.columns)
+            return Sharing(
+                _never, lambda *_: groups, tile_side=lambda _: tile.rows, tile_items=attrgetter("group")
+            )
+        case AttentionTiling(block), AttendInPieces(pieces=pieces):
+            items = ceil_div(loop.columns, block.queries) * pieces * block.items
+            return Sharing(_never, lambda *_: items)
+    return SHARING[type(loop.step)]
+
+
 GPU_BATCH_EXCEPTIONS = {"columns-arg": 6}  # by a signature's family

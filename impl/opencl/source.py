@@ -22,6 +22,7 @@ from ..lowering.ir.signature import Signature
 from ..lowering.ir.sliding import BIAS, MULTIPLIER, PANEL, ZERO_POINT, SlidingBytes
 from .printer import C_TYPES, Function, literal
 from .profile import NO_INT64, Dialect, with_narrow_indices
+from .tiles import Tiling
 
 KERNELS = Path(__file__).parent / "kernels"
 COLUMN_SLOTS = 256  # vectors of accumulators that a work-item of a CPU keeps
@@ -75,6 +76,7 @@ class Variant(NamedTuple):
     batch: int
     byte_dot: ByteDot = "portable"
     dialect: Dialect = Dialect()
+    tiling: Tiling | None = None  # of a kernel for matrix units
 
     @property
     def name(self) -> str:
@@ -83,7 +85,7 @@ class Variant(NamedTuple):
     @property
     def entry(self) -> str:
         """The name of the kernel function, and of its template."""
-        return self.signature.primitive.name
+        return self.tiling.entry if self.tiling else self.signature.primitive.name
 
     @property
     def lanes(self) -> int:
@@ -118,6 +120,11 @@ class Variant(NamedTuple):
     def interleaved_rows(self) -> int:
         """That such a work-group interleaves: four for each work-item."""
         return 16 * self.side**2
+
+    @property
+    def vecmat_columns(self) -> int:
+        """That a work-group multiplies one row by: four for each of `width` work-items."""
+        return 4 * min(self.width, self.group)
 
     @property
     def packed_columns(self) -> int:
@@ -178,7 +185,7 @@ def _arithmetic(signature: Signature) -> dict[str, Any]:
         return {**functions, "identity": start, "traits": signature.arithmetic}
     if isinstance(signature.arithmetic, Decoding):
         return {"decoding": signature.arithmetic, "strip": STRIP, "run": RUN}
-    if signature.primitive is Attend:
+    if issubclass(signature.primitive, Attend):
         a, b = Variable("a", "f32"), Variable("b", "f32")
         mask = Variable("mask", signature.elements["mask"].register)
         return {
@@ -247,8 +254,10 @@ def _filled_template(variant: Variant, arithmetic: dict[str, Any]) -> str:
         side=variant.side,
         transposed_side=variant.transposed_side,
         interleaved_rows=variant.interleaved_rows,
+        vecmat_columns=variant.vecmat_columns,
         packed_columns=variant.packed_columns,
         attention_block=variant.attention_block,
+        tiling=variant.tiling,
         slots=COLUMN_SLOTS,
         max_axes=MAX_AXES,
     )

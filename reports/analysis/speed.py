@@ -38,6 +38,14 @@ def geometric_mean(values: Iterable[float | None]) -> float | None:
     return statistics.geometric_mean(positive) if positive else None
 
 
+def _operation_rate(result: Result, rates: dict[str, float]) -> float:
+    """Without matrix units, a processor can do four products of bytes in the place of one of floats."""
+    dtype = result.dtypes[0] if result.dtypes else ""
+    if result.op == "fully_connected_hybrid" or dtype in _BYTES:
+        return rates.get("byte_ops", 4 * rates["flops"])
+    return rates.get("half_flops", rates["flops"]) if dtype in ("f16", "bf16") else rates["flops"]
+
+
 def least_seconds(result: Result, rates: dict[str, float]) -> float:
     """What the device's ceilings allow. Bytes that are both read and written count as a copy."""
     assert result.work
@@ -46,10 +54,7 @@ def least_seconds(result: Result, rates: dict[str, float]) -> float:
     memory = 2 * both / rates["copy"] + (read - both) / rates["read"] + (written - both) / rates["write"]
     if read + written < CACHED_BYTES:
         memory = min(memory, (read + written) / rates["cached"])
-    # A processor can do four products of bytes in the place of one of floats.
-    on_bytes = result.op == "fully_connected_hybrid" or any(dtype in _BYTES for dtype in result.dtypes[:1])
-    products_per_flop = 4 if on_bytes else 1
-    return max(memory, operations / rates["flops"] / products_per_flop, 1 / rates["latency"])
+    return max(memory, operations / _operation_rate(result, rates), 1 / rates["latency"])
 
 
 def _spread(samples: tuple[float, ...]) -> float | None:

@@ -186,7 +186,12 @@ def _mean_speed(figures: list[Speed]) -> Speed:
 def _describe_ceilings(ceilings: Ceilings) -> str:
     rates = ceilings.rates
     memory = ", ".join(f"{name} {rates[name] / 1e9:.1f}" for name in ("read", "write", "copy", "cached"))
-    rest = f"{rates['flops'] / 1e9:.0f} GFLOP/s; launch {1e6 / rates['latency']:.1f} us"
+    narrow = "".join(
+        f", {rates[name] / 1e9:.0f} {words}"
+        for name, words in (("half_flops", "in half"), ("byte_ops", "on bytes"))
+        if name in rates
+    )
+    rest = f"{rates['flops'] / 1e9:.0f} GFLOP/s{narrow}; launch {1e6 / rates['latency']:.1f} us"
     return f"Ceilings of {ceilings.device}: {memory} GB/s; {rest}"
 
 

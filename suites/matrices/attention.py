@@ -108,6 +108,9 @@ def _attention_standard(wide: bool) -> Iterator[Case]:
     ]
     blocks += [heads((1, 7, 1, 72), 100, 1), heads((1, 2, 1, 72), 100)]
     yield from matrix("attention", FLOAT if wide else ["f32"], blocks, [{}, CAUSAL[1]])
+    # So many queries that a GPU gives each warp more, and so many keys that it shares them among work-groups.
+    crowded = [heads((1, 66, 130, 32), 70, 2), heads((1, 33, 260, 72), 40, 3), heads((1, 2, 1, 128), 2100, 1)]
+    yield from matrix("attention", FLOAT if wide else ["f16"], crowded, [{}, CAUSAL[1]])
     yield from matrix(
         "attention", FLOAT if wide else ["f32"], [heads((1, 1, 1, 2), 2**16 + 37)], data=["few"]
     )
@@ -153,6 +156,7 @@ def _invalid_attention() -> Iterator[Case]:
 
 def _attention_bench() -> Iterator[Case]:
     yield from named("large", matrix("attention", ["f32", "f16"], [heads((1, 16, 1024, 64), 1024)]))
+    yield from named("large", matrix("attention", ["f32", "f16"], [heads((8, 32, 1, 128), 4096, 8)]))
     yield from named("layer", matrix("attention", ["f32"], [heads((1, 12, 197, 64), 197)]))  # ViT-base
     smollm = [heads((1, 9, 128, 64), 128, 3), heads((1, 9, 1, 64), 129, 3)]  # a prompt, and the next step
     yield from named("layer", matrix("attention", ["f32"], smollm, CAUSAL[1:]))

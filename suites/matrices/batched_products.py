@@ -105,6 +105,10 @@ def _extents(wide: bool) -> Iterator[Case]:
     # So few outputs that a GPU cuts the depth into pieces.
     deep = [(61, 63, 320), (33, 1, 256), (1, 35, 2112)]
     yield from _products(FLOAT, deep, layouts=["dense", "padded"], data=["exact"])
+    # So many that a GPU takes its largest tiles, and few rows by so many weights that it takes tiles at all.
+    yield from _products(["f16"], [(1410, 1512, 104)], data=["exact"])
+    yield from _products(["bf16"], [(1000, 1016, 136)], transpositions=["y"], data=["exact"])
+    yield from _products(["f32"], [(500, 1020, 260), (4, 1400, 2000)], transpositions=[""], data=["exact"])
     sizes = [size for rows, n in LANDMARKS for size in [(rows, n, 3), (rows, 3, n)]]
     yield from _products(FLOAT, sizes, data=["exact"])
     # Few rows with weights that outgrow a cache, and one column.
@@ -146,6 +150,7 @@ def _standard(wide: bool) -> Iterator[Case]:
 def _bench() -> Iterator[Case]:
     yield from named("large", _products(["f32"], [(512, 1024, 1024), (1, 4096, 4096)]))
     yield from named("large", _products(["f32"], [(197, 197, 64)], [((8, 12), (8, 12))]))
+    yield from named("large", _products(["f16"], [(2048, 2048, 2048)]))
     for size, batches in (_LAYERS[0], _LARGER_LAYERS[0]):
         yield from named("layer", _products(["f32"], [size], [batches], [""]))
 

@@ -173,6 +173,8 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     strips = [layer.cropped(3) for layer in LAYERS[op]]
     yield from _cases(op, FLOAT if wide else ["f32"], strips, data=["random"])
     yield from _cases(op, ["f32"], LAYERS[op] if wide else TYPICAL_LAYERS[op], data=["random"])
+    if op == CONV:  # so many outputs that a GPU takes its largest tiles
+        yield from _cases(op, ["f16"], [Layer((4, 59, 61, 16), 120)])
     yield from _invalid(op)
 
 

@@ -96,6 +96,8 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     yield from _products(op, dtypes, [(m, 17 + m * k % 16, k) for k in depths for m in (1, 3)], data=telling)
     sizes = [size for rows, n in LANDMARKS for size in [(rows, n, 3), (rows, 3, n)]]
     yield from _products(op, dtypes, sizes, data=telling)
+    if op == S8:  # so many outputs that a GPU takes its largest tiles
+        yield from since(2, _products(op, dtypes, [(1410, 1512, 208)], data=telling))
     edges = [*range(1, 18), 31, 32, 33, 63, 64, 65, 129, 257]
     sizes = [size for n in edges for size in [(n, 6, 9), (6, n, 9), (1, n, 9)]]
     yield from _products(op, dtypes if wide else dtypes[:1], sizes, layouts=layouts if wide else ["padded"])

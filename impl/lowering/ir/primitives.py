@@ -11,6 +11,8 @@ from .normalization import Normalization
 from .view import View
 
 LONGEST_CHAIN = 2048  # half of the additions that a float sum may be deep
+# Matrix units truncate, by up to twelve roundings' worth for 16 terms. Sums of these lengths stay in range.
+SHORTEST_ON_UNITS, LONGEST_ON_UNITS = 16, 5376
 # Rows and columns from which a product repays packing its weights. Each of its sums is then one chain.
 PANEL_EXTENT = 24
 FEW_ROWS = 4  # a product of no more is not worth tiles, and each of its dot products is shared among lanes

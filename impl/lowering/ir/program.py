@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opconform.reference import Problem
+from opconform.reference.arithmetic import ceil_div
 from opconform.reference.dtypes import STORAGE, Array
 from opconform.reference.operators import find
 
@@ -21,13 +22,19 @@ _BYTES_IN_S32 = 1 << 23  # whose sum cannot overflow
 
 class Program:
     def __init__(
-        self, problem: Problem, parallelism: int, int64: bool = True, takes_panels: bool = False
+        self,
+        problem: Problem,
+        parallelism: int,
+        int64: bool = True,
+        takes_panels: bool = False,
+        matrix_dtypes: frozenset[str] = frozenset(),
     ) -> None:
         self.problem = problem
         self.attrs = problem.attrs
         self.parallelism = parallelism
         self.int64 = int64
         self.takes_panels = takes_panels
+        self.matrix_dtypes = matrix_dtypes
         self.steps: list[Step] = []
         self.scratch: dict[str, int] = {}  # sizes in bytes
         self.packed_buffers: set[str] = set()  # of those, the ones that follow from constant inputs alone
@@ -46,6 +53,12 @@ class Program:
         wanted = reduction.partial_dtype(source)
         is_small = all(tensor.size < _BYTES_IN_S32 for tensor in self.problem.inputs.values())
         return "s32" if wanted == "s64" and not self.int64 and source.name != "s64" and is_small else wanted
+
+    def pieces_to_fill(self, outputs: int, dtype: str) -> int:
+        """Into how many pieces to cut a product's sums. Matrix units have tiles for few outputs."""
+        if dtype in self.matrix_dtypes:
+            return max(self.parallelism // (8 * outputs), 1)
+        return ceil_div(2 * self.parallelism, outputs)
 
     def temporary(self, dtype: str, shape: Sequence[int]) -> View:
         view = View.dense(f"#scratch{len(self.scratch)}", dtype, shape)._replace(offset=LEAD)

@@ -54,7 +54,8 @@ class Sliding(Tiled, frozen=True):
 
 class Convolve(Sliding, frozen=True):
     """Every filter reads the same channels of an f32 image. `weights` are `[panels, terms, PANEL]`, so their
-    stride from column to column holds only for whole panels."""
+    stride from column to column holds only for whole panels. For matrix units, both may be 16-bit floats, and
+    a sum may have `LONGEST_ON_UNITS` terms."""
 
     name = "convolve"
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from opconform.reference.arithmetic import ceil_div, round_up
+from opconform.reference.arithmetic import round_up
 from opconform.reference.dtypes import limits
 
 from ..ir.elements import Element
@@ -211,7 +211,7 @@ def slide_bytes(
     if coding.multipliers:
         output = output.raw()
     # A step of few rows shares out its terms by itself.
-    wanted = 1 if output.shape[-2] <= FEW_ROWS else ceil_div(2 * p.parallelism, output.size)
+    wanted = 1 if output.shape[-2] <= FEW_ROWS else p.pieces_to_fill(output.size, weights.dtype)
     height, width, depth = weights.shape[-3:]
     cuts = list(cut(height, width, depth, primitive.longest, wanted))
     count, done = sum(pieces.number for pieces in cuts), 0

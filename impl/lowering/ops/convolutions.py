@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from opconform.reference.arithmetic import ceil_div, round_up
+from opconform.reference.arithmetic import round_up
 from opconform.reference.dtypes import Array
 
-from ..ir.primitives import ReduceColumns
+from ..ir.primitives import LONGEST_ON_UNITS, SHORTEST_ON_UNITS, ReduceColumns
 from ..ir.program import Lowering, Program
 from ..ir.sliding import PANEL, WINDOW, Convolve, ConvolveBytes, Depthwise, DepthwiseBytes, Sliding
 from ..ir.view import View
@@ -138,7 +138,10 @@ def _slide(p: Program, primitive: type[Sliding], image: View, weights: View) -> 
         on_bytes = DepthwiseBytes if primitive is Depthwise else ConvolveBytes
         slide_bytes(p, on_bytes, grouped(output.insert(0, 1)).first(0), weights.codes(), coding, reach_of)
         return
-    cuts = list(cut(height, width, depth, primitive.longest, wanted=ceil_div(2 * p.parallelism, output.size)))
+    longest = (
+        LONGEST_ON_UNITS if primitive is Convolve and image.dtype in p.matrix_dtypes else primitive.longest
+    )
+    cuts = list(cut(height, width, depth, longest, p.pieces_to_fill(output.size, image.dtype)))
     count, done = sum(pieces.number for pieces in cuts), 0
     if count == 1:
         _add_step(
@@ -169,16 +172,24 @@ def _by_channel(p: Program, weights: View) -> None:
 def conv2d(p: Program) -> None:
     if not p["output"].size:
         return
-    if p.takes_panels and _is_pointwise(p) and p.attrs["groups"] == 1 and p["input"].element.kind == "float":
+    weights, groups = p["weights"], p.attrs["groups"]
+    on_matrix_units = weights.dtype in p.matrix_dtypes and weights.shape[3] >= SHORTEST_ON_UNITS
+    if (
+        (p.takes_panels or on_matrix_units)
+        and _is_pointwise(p)
+        and groups == 1
+        and weights.element.kind == "float"
+    ):
         output, image, weights = (_as_pixels(p[name]) for name in ("output", "input", "weights"))
         float_matmul(p, output, image, weights, bias_or_zeros(p, "f32"), ACTIVATIONS[p.attrs["activation"]])
         return
-    weights, groups = _widened(p, "weights"), p.attrs["groups"]
     filters = weights.shape[0] // groups
     if weights.shape[3] == 1 and groups > 1 and filters < PANEL:
-        _by_channel(p, weights.first(3))
+        _by_channel(p, _widened(p, "weights").first(3))
+    elif on_matrix_units:
+        _slide(p, Convolve, p["input"], weights.unfold(0, groups, filters))
     else:  # a narrower image is widened once, instead of for each tap and each panel
-        _slide(p, Convolve, _widened(p, "input"), weights.unfold(0, groups, filters))
+        _slide(p, Convolve, _widened(p, "input"), _widened(p, "weights").unfold(0, groups, filters))
 
 
 def depthwise_conv2d(p: Program) -> None:

@@ -11,7 +11,16 @@ from ..ir.encodings import nearest
 from ..ir.expression import Expr, Input, Parameter, absolute, clamp, where
 from ..ir.formula import Reduction, formula, formula_with
 from ..ir.loop import merge
-from ..ir.primitives import FEW_ROWS, LONGEST_CHAIN, Fold, MatMul, OuterProducts, PanelProducts, ReduceColumns
+from ..ir.primitives import (
+    FEW_ROWS,
+    LONGEST_CHAIN,
+    LONGEST_ON_UNITS,
+    Fold,
+    MatMul,
+    OuterProducts,
+    PanelProducts,
+    ReduceColumns,
+)
 from ..ir.program import Lowering, Program
 from ..ir.view import View
 from ..panels import in_panels
@@ -28,6 +37,7 @@ DEEPEST_PACKED = 1024  # levels of a panel, so that it and the next fit a second
 TILE = 64  # rows and columns of one work-group
 OVERFILL = 6  # partial sums, for each element that the device wants to work on
 FEWEST_PIECES, SHORTEST_PIECE = 4, 64  # less does not repay the step that adds the pieces
+SHORTEST_PIECE_ON_UNITS = 512
 
 
 class AbsoluteMaximum(Reduction):
@@ -120,6 +130,14 @@ def _integer_matmul(p: Program, output: View, rows: View, weights: View) -> View
     return p.add(MatMul(output, rows.insert(1, n), weights.insert(0, m)))
 
 
+def _longest_step(p: Program, output: View, weights: View) -> int:
+    """The depth that one step may have. With few rows, at least four lanes or warps share each sum."""
+    has_few_rows = output.shape[-2] <= FEW_ROWS
+    if weights.dtype in p.matrix_dtypes:
+        return 4 * LONGEST_ON_UNITS if has_few_rows else LONGEST_ON_UNITS
+    return LONGEST_PRODUCT if has_few_rows and weights.strides[-1] == weights.itemsize else LONGEST_CHAIN
+
+
 def _chained_products(
     p: Program, output: View, rows: View, weights: View, addend: View, bounds: tuple[float, float]
 ) -> None:
@@ -128,7 +146,7 @@ def _chained_products(
     depth, last = rows.shape[-1], rows.rank - 1
     by_dots = weights.strides[-1] == weights.itemsize
     primitive: type[MatMul] = MatMul if by_dots else OuterProducts
-    longest = LONGEST_PRODUCT if by_dots and m <= FEW_ROWS else LONGEST_CHAIN
+    longest = _longest_step(p, output, weights)
     if p.takes_panels and m > FEW_ROWS and depth and weights.rank == 2 and p.is_constant(weights.buffer):
         primitive, longest = PanelProducts, ceil_div(depth, ceil_div(depth, DEEPEST_PACKED))
         if weights.dtype != "f32":
@@ -151,11 +169,13 @@ def _pieces_at_once(p: Program, output: View, weights: View) -> int:
     """Into how many equal pieces to cut the depth, where the outputs alone would not fill the device."""
     *batch, m, n = output.shape
     depth = weights.shape[-1]
-    in_one_step = weights.strides[-1] == weights.itemsize or depth <= LONGEST_CHAIN
+    in_one_step = weights.strides[-1] == weights.itemsize or depth <= _longest_step(p, output, weights)
     if not output.size or (m <= FEW_ROWS and in_one_step):  # such a step shares out the depth by itself
         return 1
     tiled = math.prod(batch) * round_up(m, TILE) * round_up(n, TILE)
     most = min(OVERFILL * p.parallelism // tiled, depth // SHORTEST_PIECE, LONGEST_COLUMN)
+    if weights.dtype in p.matrix_dtypes and m > FEW_ROWS:
+        most = min(most, p.pieces_to_fill(output.size, weights.dtype), depth // SHORTEST_PIECE_ON_UNITS)
     counts = range(most, FEWEST_PIECES - 1, -1)
     return next((count for count in counts if depth % (4 * count) == 0), 1)  # of whole vectors
 
@@ -165,7 +185,8 @@ def float_matmul(
 ) -> View:
     """`rows` `[..., M, K]` are contiguous along the depth, and `weights` `[..., N, K]` along either axis."""
     if addend.dtype != "f32":
-        addend = p.map(cast, p.temporary("f32", addend.shape), addend)
+        room = p.packed if p.is_constant(addend.buffer) else p.temporary
+        addend = p.map(cast, room("f32", addend.shape), addend)
     count = _pieces_at_once(p, output, weights)
     if count == 1:
         _chained_products(p, output, rows, weights, addend, bounds)

@@ -3,6 +3,7 @@
 {% import "common.cl" as c with context %}
 {% set height, bits, per_word = decoding.height, decoding.bits, decoding.per_word %}
 {% set has_zero_points = "zero_points" in operands %}
+{% set itemsize = operands.source.itemsize %}
 {% set across = packed_columns // 4 %}
 {% set slices = group // across %}
 {% set places = range(0, 16 if height == 1 else 8, bits) %}
@@ -37,7 +38,7 @@
 {% if k % 4 == 0 and staged %}
             factors[0] = inputs[side][slice][{{ k // 4 }}];
 {% elif k % 4 == 0 %}
-            {{ unrolled }} (int i = 0; i < {{ height }}; i++) factors[i] = load4_source(lines[i] + level * 4L + {{ 4 * k }});
+            {{ unrolled }} (int i = 0; i < {{ height }}; i++) factors[i] = load4_source(lines[i] + level * {{ itemsize }}L + {{ itemsize * k }});
 {% endif %}
             codes = as_float4((now.words[{{ k // per_word }}] >> {{ bit - place }} & {{ decoding.mask(place) }}u) | exponent{{ place }}) - offset{{ place }};
             {{ unrolled }} (int i = 0; i < {{ height }}; i++) sums[i] += factors[i].s{{ k % 4 }} * codes;
@@ -95,16 +96,20 @@ float4 widen_scales(const uint{{ operands.scales.itemsize }} stored) {
         // Past the depth, a slice multiplies zeros by the last weights that it had.
         const int start = min(slice * {{ piece }}, depth - {{ piece }});
 {{ fetch(piece, "start") }}
-        float4 next_inputs = load4_source(lines[0] + start * 4L + lane * 16);
+        float4 next_inputs = load4_source(lines[0] + start * {{ itemsize }}L + lane * {{ 4 * itemsize }});
         _Pragma("unroll 1") for (int first = 0, side = 0; first < depth; first += {{ slices * piece }}, side ^= 1) {
             const int level = first + slice * {{ piece }}, upcoming = level + {{ slices * piece }};
             const Piece now = next;
             inputs[side][slice][lane] = level < depth ? next_inputs : 0;
             if (upcoming < depth) {
 {{ fetch(piece, "upcoming") }}
-            next_inputs = load4_source(lines[0] + upcoming * 4L + lane * 16);
+            next_inputs = load4_source(lines[0] + upcoming * {{ itemsize }}L + lane * {{ 4 * itemsize }});
             }
+{% if dialect.ptx >= 70 and group >= 32 %}
+            asm volatile("bar.warp.sync -1;" ::: "memory");  // a slice lies within a warp
+{% else %}
             barrier(CLK_LOCAL_MEM_FENCE);
+{% endif %}
 {% if has_zero_points %}
             if (level < depth)  // short of registers, NVIDIA's compiler would delay those loads but for a branch
 {% endif %}

@@ -25,3 +25,20 @@ PROBE(probe_flops) {
     _Pragma("unroll") for (int k = 1; k < 8; k++) chains[0] += chains[k];
     if (dot(chains[0].lo, chains[0].hi) < 0.0f) output[0] = 0;
 }
+
+#ifdef MATRIX_UNITS
+// NVIDIA's. In each of `count` rounds, a warp does eight products of 16 x 8 sums that are 32 bytes deep.
+#define MATRIX_PROBE(name, Sum, constraint, instruction) PROBE(name) { \
+    const uint4 a = source[0], b = source[1]; \
+    Sum sums[8][4] = {0}, total = 0; \
+    _Pragma("unroll 4") for (uint n = 0; n < count; n++) \
+        _Pragma("unroll") for (int k = 0; k < 8; k++) \
+            asm volatile("mma.sync.aligned." instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+                : constraint(sums[k][0]), constraint(sums[k][1]), constraint(sums[k][2]), constraint(sums[k][3]) \
+                : "r"(a.x + k), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y)); \
+    _Pragma("unroll") for (int k = 0; k < 8; k++) total += sums[k][0]; \
+    if (total < 0) output[0] = 0; \
+}
+MATRIX_PROBE(probe_half_flops, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
+MATRIX_PROBE(probe_byte_ops, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
+#endif

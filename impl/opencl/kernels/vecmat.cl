@@ -1,8 +1,8 @@
 {# One row times weights that are contiguous along the columns. A work-group takes a strip of them. Each work-item
    sums four columns over a slice of the depth, and the slices are added at the end. #}
 {% import "common.cl" as c with context %}
-{% set strip = 4 * side %}
-{% set slices = tile_items // side %}
+{% set across = vecmat_columns // 4 %}
+{% set slices = group // across %}
 {% set itemsize = operands.weights.itemsize %}
 {# Adds the work-item's levels, a batch at a time. `caller(line)` gives its four weights of one. #}
 {% macro add_levels() %}
@@ -23,9 +23,9 @@
 {{ c.loader("source", 4) }}
 {{ c.storer("") }}
 {{ c.signature() }} {
-    local float4 slices[{{ slices }}][{{ side }}];
-{{ c.locate_tile(strip, height=1) }}
-    const int across = get_local_id(0) % {{ side }}, slice = get_local_id(0) / {{ side }};
+    local float4 shared[{{ group }}];
+{{ c.locate_tile(vecmat_columns, height=1) }}
+    const int item = get_local_id(0), across = item % {{ across }}, slice = item / {{ across }};
     source += y * p.stride[1].source;
     weights += x * {{ itemsize }};
     float4 sums = 0;
@@ -39,16 +39,19 @@
 {% endfor %}
 {% call(line) add_levels() %}(float4)({% for j in range(4) %}load_source({{ line }} + place{{ j }}){{ ", " if not loop.last }}{% endfor %}){% endcall %}
     }
-    slices[slice][across] = sums;
+    shared[item] = sums;
     barrier(CLK_LOCAL_MEM_FENCE);
-{% if tile_items == 1 %}
-    for (int column = 0; column < columns; column++) {
-{% else %}
-    const int column = get_local_id(0);
-    if (column < columns) {
-{% endif %}
+    // A tree in which each work-item adds up to eight slices.
+{% for count in (512, 64, 8) if slices > count %}
+    if (slice < {{ count }}) {
+        for (int i = 1; i < {{ [slices // count, 8]|min }}; i++) sums += shared[item + i * {{ count * across }}];
+        shared[item] = sums;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+{% endfor %}
+    for (int column = item; column < columns; column += {{ group }}) {
         float total = 0;
-        for (int i = 0; i < {{ slices }}; i++) total += ((local float *)slices[i])[column];
+        for (int i = 0; i < {{ [slices, 8]|min }}; i++) total += ((local float *)shared)[i * {{ vecmat_columns }} + column];
 {{ c.finish_product("addend + y * p.stride[1].addend + (x + column) * 4") }}
         store(output + y * p.stride[1].output + (x + column) * {{ operands.output.itemsize }}, total);
     }

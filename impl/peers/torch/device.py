@@ -132,10 +132,13 @@ class TorchCudaPeer(_TorchPeer):
         cached = torch.cuda.get_device_properties(source.device).L2_cache_size // 4 // source.itemsize
         side = 4096
         a, b, product = torch.rand(3, side, side, device="cuda")
+        halves, codes = a.half(), (a * 127).to(torch.int8)
         work: list[tuple[str, int, Call]] = [
             ("latency", 1, partial(torch.neg, source[:1], out=target[:1])),
             ("cached", 2 * source[:cached].nbytes, partial(torch.neg, source[:cached], out=target[:cached])),
             ("flops", 2 * side**3, partial(torch.mm, a, b, out=product)),
+            ("half_flops", 2 * side**3, partial(torch.mm, halves, halves.t())),
+            ("byte_ops", 2 * side**3, partial(torch._int_mm, codes, codes.t())),
             ("read", source.nbytes, source.sum),
             ("read", source.nbytes, partial(source.view(-1, side).sum, 1)),
             ("write", target.nbytes, partial(target.fill_, 1)),

@@ -1,0 +1,61 @@
+"""How the kernels for NVIDIA's matrix units lay out their work-groups."""
+
+from typing import NamedTuple
+
+WARP = 32
+
+
+class Tile(NamedTuple):
+    """The outputs of one work-group of a product, and how its warps share them."""
+
+    rows: int
+    columns: int
+    down: int  # warps
+    across: int
+    slices: int  # warps that share the depth
+    slab: int  # bytes of the depth in each stage of local memory
+    stages: int
+
+    @property
+    def items(self) -> int:
+        return WARP * self.down * self.across * self.slices
+
+
+class ProductTiling(NamedTuple):
+    tile: Tile
+    unit: int  # bytes that a work-item copies at once
+    stores_vectors: bool
+    gathers: bool  # its rows are the windows of an image
+    adds_rows: bool  # the addend differs from row to row
+    sums_codes: bool  # for weights that have zero points
+
+    @property
+    def entry(self) -> str:
+        return "multiply_mma"
+
+
+class QueryTile(NamedTuple):
+    """The queries of one work-group of attention, and how its warps share them."""
+
+    queries: int
+    down: int  # warps
+    slices: int  # warps that share the keys
+    keys: int  # that a warp takes at once
+
+    @property
+    def items(self) -> int:
+        return WARP * self.down * self.slices
+
+
+class AttentionTiling(NamedTuple):
+    tile: QueryTile
+    head_size: int
+    width: int
+    has_mask: bool
+
+    @property
+    def entry(self) -> str:
+        return "attend_mma"
+
+
+Tiling = ProductTiling | AttentionTiling

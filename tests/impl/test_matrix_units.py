@@ -1,0 +1,86 @@
+"""The kernels for NVIDIA's matrix units, as far as a machine without them can tell."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from programs import require
+
+from opconform.impl.lowering import lower
+from opconform.impl.lowering.ir.loop import flatten
+from opconform.impl.lowering.ir.primitives import LONGEST_ON_UNITS
+from opconform.impl.opencl.matrix_units import F32_TILES, NARROW_TILES, SHALLOW_F32_TILES, MatrixUnits
+from opconform.reference import Tensor, describe
+
+H100 = MatrixUnits.of("NVIDIA H100 80GB HBM3", 90, 132)
+LOCAL_MEMORY = 48 << 10  # that NVIDIA's OpenCL reports
+
+
+def taken(problem):
+    steps = lower(problem, 132 * 2048, matrix_dtypes=H100.dtypes).steps
+    return [tiled for step in steps if (tiled := H100.take(flatten(step)))]
+
+
+def product(dtype, m, n, k):
+    return describe("matmul", x=Tensor(dtype, (m, k)), y=Tensor(dtype, (k, n)))
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "dtypes"),
+    [
+        ("NVIDIA H200", 90, "f32 f16 bf16 s8 u8"),
+        ("NVIDIA H20", 90, "f16 bf16 s8 u8"),
+        ("NVIDIA A100", 80, ""),
+        ("Mali-G710", 0, ""),
+    ],
+)
+def test_a_device_multiplies_only_what_it_can_quickly_and_in_range(name, capability, dtypes):
+    assert MatrixUnits.of(name, capability, 1).dtypes == set(dtypes.split())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "tile"),
+    [
+        ("f32", (128, 384, 1536), (16, 32)),
+        ("f32", (4096, 4096, 4096), (32, 64)),
+        ("f16", (512, 1024, 1024), (64, 64)),
+        ("f16", (4096, 4096, 4096), (128, 128)),
+        ("f16", (4096, 4095, 4096), (64, 64)),
+    ],
+)
+def test_tiles_grow_with_the_product(dtype, size, tile):
+    ((_, tiling),) = taken(product(dtype, *size))
+    assert (tiling.tile.rows, tiling.tile.columns) == tile
+
+
+@pytest.mark.parametrize("size", [(1, 4096, 4096), (4, 64, 64), (64, 64, 15)])
+def test_few_rows_and_short_sums_take_the_portable_kernels(size):
+    assert not taken(product("f16", *size))
+
+
+@pytest.mark.parametrize("rows", [4, 512])
+def test_no_warp_truncates_more_sums_than_the_range_allows(rows):
+    steps = taken(product("f16", rows, 4096, 30000))
+    assert sum(loop.depth * loop.rows // rows for loop, _ in steps) == 30000
+    assert all(loop.depth <= LONGEST_ON_UNITS * tiling.tile.slices for loop, tiling in steps)
+
+
+def test_every_ring_fits_local_memory():
+    for tile in (*F32_TILES, *SHALLOW_F32_TILES, *NARROW_TILES):
+        assert tile.stages * (tile.rows + tile.columns) * tile.slab <= LOCAL_MEMORY
+
+
+def test_one_token_is_one_launch_that_fills_the_device():
+    cache = Tensor("f16", (1, 8, 8192, 128))
+    ((loop, _),) = taken(describe("attention", query=Tensor("f16", (1, 32, 1, 128)), key=cache, value=cache))
+    assert loop.rows * loop.step.pieces >= H100.compute_units
+
+
+@pytest.mark.slow
+def test_the_kernels_are_right_with_their_instructions_spelled_out():
+    require("oclgrind")
+    script = Path(__file__).parents[1] / "spelled_ptx.py"
+    command = ["oclgrind", "--local-mem-size", str(2 * LOCAL_MEMORY), sys.executable, script]
+    assert json.loads(subprocess.check_output(command)) == {}

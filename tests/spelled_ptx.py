@@ -1,0 +1,143 @@
+"""The PTX of `kernels/ptx.cl` in OpenCL C, so that the kernels for NVIDIA's matrix units run on any device.
+
+A warp's work-items exchange their operands through local memory, between barriers of the whole work-group.
+As a script, it checks a few cases so.
+"""
+
+import json
+import re
+import sys
+
+from small_device import not_passed
+
+from opconform.impl import open_device
+from opconform.impl.opencl.matrix_units import MatrixUnits
+from opconform.impl.opencl.source import render
+from opconform.suites.matrices.attention import heads
+from opconform.suites.matrix import matrix
+
+_PRELUDE = """
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define LANE (get_local_id(0) % 32)
+#define OWN (exchange + 6 * get_local_id(0))
+#define OF_LANE(lane) (OWN + 6 * ((long)(lane) - (long)LANE))
+#define MEET barrier(CLK_LOCAL_MEM_FENCE);
+#define EACH(i, count) for (int i = 0; i < count; i++)
+float f16(ulong word, int i) { const uint bits = word; return vload_half(i, (const half *)&bits); }
+float bf16(ulong word, int i) { return as_float((uint)(word >> 16 * i) << 16); }
+int s8(ulong word, int i) { return (char)(word >> 8 * i); }
+int u8(ulong word, int i) { return (uchar)(word >> 8 * i); }
+float tf32(ulong word, int i) { return as_float((uint)word); }
+double f64(ulong word, int i) { return as_double(word); }
+uint to_f16(float x) { ushort bits; vstore_half_rte(x, 0, (half *)&bits); return bits; }
+uint to_bf16(float x) { return (as_uint(x) + 0x7FFF + (as_uint(x) >> 16 & 1)) >> 16; }
+"""
+_MMA = """
+    EACH(i, 6) OWN[i] = {bits}(i < 4 ? a[i] : b[i - 4]);
+    MEET
+    EACH(i, 4) EACH(k, 8) {{
+        const ulong left = OF_LANE(LANE / 4 * 4 + k % 4)[i / 2 + k / 4 * 2];
+        const ulong right = OF_LANE((LANE % 4 * 2 + i % 2) * 4 + k % 4)[4 + k / 4];
+        EACH(n, {per_word}) sums[i] += {left}(left, n) * {right}(right, n);
+    }}
+    MEET
+"""
+_LOAD = """
+    vstore4(*(local const uint4 *)row, 0, (local uint *)OWN);
+    MEET
+    EACH(i, 4) words[i] = {word};
+    MEET
+"""
+_HALF = "(uint)((local ushort *)OF_LANE(8 * i + LANE % 4 * 2 + {}))[LANE / 4]"
+_EXCHANGING = (
+    "mma",
+    "mma_tf32",
+    "mma_widened",
+    "any_in_group",
+    "load_matrices",
+    "load_transposed",
+    "from_lane_across",
+)
+
+
+def _mma(depth, left, right):
+    return _MMA.format(
+        bits="as_ulong" if left == "f64" else "", per_word=int(depth) // 8, left=left, right=right
+    )
+
+
+_INSTRUCTIONS = {
+    r"cp\.async\.c.\.shared\.global \[%0\], \[%1\], (\d+)": lambda size: (
+        f"*(local uchar{size} *)to = inside ? *(global const uchar{size} *)from : (uchar)0;"
+    ),
+    r"x4\.trans": lambda: _LOAD.format(word=f"{_HALF.format(0)} | {_HALF.format(1)} << 16"),
+    r"x4\.shared": lambda: _LOAD.format(word="((local uint *)OF_LANE(8 * i + LANE / 4))[LANE % 4]"),
+    r"m16n8k(\d+)\.row\.col\.\w+\.(\w+)\.(\w+)\.": _mma,
+    r"shfl\.sync\.bfly": lambda: (
+        "*OWN = as_uint(value); MEET value = as_float((uint)*OF_LANE(LANE ^ mask)); MEET"
+    ),
+    r"max\.NaN": lambda: "value = isnan(value) ? value : clamp(value, low, high);",
+    r"mul\.rn\.(\w+)x2": lambda dtype: (
+        f"const float by = {dtype}({'0x6400' if dtype == 'f16' else '0x4300'}, 0);"
+        f"word = to_{dtype}({dtype}(word, 0) * by) | to_{dtype}({dtype}(word, 1) * by) << 16;"
+    ),
+    r"bar\.red\.or": lambda: "*OWN = holds; MEET EACH(i, get_local_size(0)) holds |= exchange[6 * i]; MEET",
+    r"ex2\.approx": lambda: "exponent = exp2(exponent);",
+    r"global\.inc": lambda: "earlier = atomic_inc(arrivals); if (earlier == count - 1) *arrivals = 0;",
+    r"cvt\.rn\.(\w+)x2": lambda dtype: f"word = to_{dtype}(low) | to_{dtype}(high) << 16;",
+    r"prmt\.b32": lambda: (
+        "const ulong both = upsample(high, low); low = 0;"
+        "EACH(i, 4) low |= u8(both, digits >> 4 * i & 7) << 8 * i;"
+    ),
+}
+
+
+def _spelled(statement):
+    for pattern, spell in _INSTRUCTIONS.items():
+        if found := re.search(pattern, statement[0]):
+            return spell(*found.groups())
+    raise AssertionError(f"not spelled out: {statement[0]}")
+
+
+def spelled_out(variant):
+    source = render(variant)
+    if not variant.tiling:
+        return source
+    source = re.sub(r"(#define \w+\(\w*\)) asm.*", r"\1", source)
+    source = re.sub(r'\basm\b.*?[)"]\);$', _spelled, source, flags=re.DOTALL | re.MULTILINE)
+    names = "|".join(_EXCHANGING)
+    source = re.sub(rf"\b({names})\(", r"\1(exchange, ", source)
+    source = re.sub(
+        rf"^(\w+ (?:{names})\()", r"__attribute__((noinline)) \1local ulong *", source, flags=re.MULTILINE
+    )
+    # Warps that have no keys left must still meet the others. All that they then see is hidden.
+    source = re.sub(r"(const int last_seen =).*", r"\1 last;", source)
+    source = source.replace(
+        "; first <= last_seen;", f"; first - slice * {getattr(variant.tiling.tile, 'keys', 0)} <= last;"
+    )
+    return _PRELUDE + source.replace("Plan p) {", f"Plan p) {{ local ulong exchange[{6 * variant.group}];")
+
+
+def device_with_matrix_units(name, compute_units):
+    device = open_device(name)
+    device.is_gpu, device.render = True, spelled_out
+    device.matrix_units = MatrixUnits.of("NVIDIA H100", 90, compute_units)
+    return device
+
+
+def _cases():
+    """Each way to load and to finish, in shapes small enough for a simulator."""
+    yield from matrix("matmul", ["f32", "f16"], [[(5, 24), (24, 8)], [(5, 17), (17, 3)]])
+    yield from matrix("matmul", ["bf16"], [[(5, 136), (8, 136)]], [{"transpose_y": True}])
+    yield from matrix("matmul", ["f16"], [[(7, 16), (16, 8)]], data=["specials"])
+    yield from matrix("matmul_integer", [("u8", "u8", "u8", "u8")], [[(5, 20), (20, 8), None, ()]])
+    yield from matrix("conv2d", ["f16"], [[(1, 2, 3, 16), (5, 2, 2, 16), (5,)]], [{"padding": "same"}])
+    yield from matrix("attention", ["f32"], [heads((1, 2, 1, 32), 130, 1)])
+    yield from matrix("attention", ["bf16"], [heads((1, 1, 3, 40), 20, mask=(3, 20))], [{"causal": "last"}])
+
+
+if __name__ == "__main__":
+    device = device_with_matrix_units("opencl", compute_units=2)
+    for case in _cases():
+        assert any(variant.tiling for variant in device.configure(case.resolve()[0]).variants), case.id
+    json.dump(not_passed(device, _cases()), sys.stdout)
