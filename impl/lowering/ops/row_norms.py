@@ -36,7 +36,7 @@ def _weight(x: Expr, greatest: Expr) -> Expr:
 class Softmax(Normalization):
     name = "softmax"
     identity = -math.inf
-    scales_terms = True
+    costly_terms = scales_terms = True
 
     def combine(self, a: Expr, b: Expr) -> Expr:
         return greater(a, b)

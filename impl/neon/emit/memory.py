@@ -108,6 +108,12 @@ def prefetch(address: Value, cache_level: int = 2) -> None:
     call("llvm.prefetch.p0", ir.VoidType(), _pointer(address, ir.IntType(8)), read, locality, data)
 
 
+def prefetch_partial_line(edge: Value) -> None:
+    """A line in which a streamed row ends has to be read before it is written, and later stores wait for it."""
+    with when((edge & LINE - 1).differs(0)):
+        prefetch(edge)
+
+
 def stack(size: int) -> Value:
     builder = BUILDER.get()
     with builder.goto_entry_block():  # not numba's helper, which would zero it byte by byte

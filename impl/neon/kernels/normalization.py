@@ -1,96 +1,145 @@
 """Tile kernels that normalize along contiguous rows, or down columns. Later passes read from the cache."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
 from operator import add
 
 from ...lowering.ir.normalization import Normalization
 from ..emit.control import Variable, either, loop, sweep
-from ..emit.memory import LINE, first_lanes, load, prefetch, stack, store, write_row
+from ..emit.memory import LINE, first_lanes, load, prefetch, prefetch_partial_line, stack, store, write_row
 from ..emit.target import REGISTER_BYTES
 from ..emit.tile import LANES, Tile
-from ..emit.vector import Value, at_most, constant, where
+from ..emit.vector import Value, at_least, at_most, clamp, constant, where
 
-ROW_LANES = max(LANES, REGISTER_BYTES // 2)  # at least two registers, to hide the latency of an addition
+UNROLL = REGISTER_BYTES // LANES  # vectors that make four registers, to hide the latency of an addition
 CHAIN = 1024  # additions in a lane, after which a long sum starts a new block
-KEPT_TERMS = 8192  # a power of two; those of a longer row are computed again
+BATCH_TERMS = 2048  # of short rows that go through each pass together, within the first-level cache
+KEPT_TERMS = 65536  # a power of two; those of a longer row are computed again
 
-Term = Callable[[Value], Value]
+Term = Callable[[Value, Value], Value]  # of an element and its center
 Combine = Callable[[Value, Value], Value]
-Pass = Callable[[Term, Combine, float], Value]  # combines a term of each element, from an identity
+# Combines the terms from an identity, given the centers. Each row or column has a lane.
+Pass = Callable[[Term, Combine, float, Value], Value]
 
 
 def _statistics(t: Tile, first_pass: Pass, second_pass: Pass) -> dict[str, Value]:
     assert isinstance(t.signature.arithmetic, Normalization)
     steps = t.signature.normalization
-    center = constant(0, "f32")
+    center = constant(0, "f32", LANES)
     if t.signature.arithmetic.centers:
         combined = first_pass(
-            lambda x: x, lambda a, b: t.evaluate(steps.combine, a=a, b=b), steps.identity.value
+            lambda x, _: x, lambda a, b: t.evaluate(steps.combine, a=a, b=b), steps.identity.value, center
         )
         center = t.evaluate(steps.center, combined=combined)
-    total = second_pass(lambda x: t.evaluate(steps.term, x=x, center=center), add, 0)
+    total = second_pass(lambda x, center: t.evaluate(steps.term, x=x, center=center), add, 0, center)
     return {"center": center, "spread": t.evaluate(steps.spread, total=total)}
 
 
-def _along(t: Tile, row: Value, prefetches: bool, kept: Value | None = None) -> Pass:
-    """The terms of a row that is short enough are left at `kept`."""
-    source = t["source"]
+def _combined(
+    t: Tile, terms: Callable[[Value, Value | None], Value], combine: Combine, identity: float
+) -> Value:
+    """`terms(position, count)` along a whole row."""
+    nothing, step = constant(identity, "f32", LANES), UNROLL * LANES
+    total, unrolled = Variable(nothing), t.depth & -step
+    with loop(0, unrolled, CHAIN * step) as start:
+        blocks = [Variable(nothing) for _ in range(UNROLL)]
+        with loop(start, at_most(start + CHAIN * step, unrolled), step, short=True) as position:
+            for i, block in enumerate(blocks):
+                block.set(combine(block.get(), terms(position + i * LANES, None)))
+        total.set(combine(total.get(), reduce(combine, (block.get() for block in blocks))))
 
-    def run(term: Term, combine: Combine, identity: float) -> Value:
-        nothing = constant(identity, "f32", ROW_LANES)
-        total, block = Variable(nothing), Variable(nothing)
+    def take(position: Value, count: Value | None) -> None:
+        value = terms(position, count)
+        if count is not None:
+            value = where(first_lanes(count, LANES), value, nothing)
+        total.set(combine(total.get(), value))
 
-        def take(position: Value, count: Value | None) -> None:
-            address = row + position * source.itemsize
-            if prefetches:  # the next row arrives while this one is worked on
-                for line in range(0, ROW_LANES * source.itemsize, LINE):
-                    prefetch(address + source.row_stride + line)
-            value = term(source.read(address, ROW_LANES, count))
-            if kept is not None:
-                store(kept + (position & (KEPT_TERMS - 1)) * 4, value)
-            if count is not None:
-                value = where(first_lanes(count, ROW_LANES), value, nothing)
-            block.set(combine(block.get(), value))
+    sweep(unrolled, t.depth, LANES, take, short=True)
+    return total.get().across(combine)
 
-        with loop(0, t.depth, CHAIN * ROW_LANES) as start:
-            block.set(nothing)
-            sweep(start, at_most(start + CHAIN * ROW_LANES, t.depth), ROW_LANES, take)
-            total.set(combine(total.get(), block.get()))
-        return total.get().across(combine)
 
-    return run
+class _Batch:
+    """Rows that go through each pass together, so that none waits for its own sum, root or logarithm."""
+
+    def __init__(self, t: Tile, top: Value, size: Value) -> None:
+        self._t, self._top, self.size = t, top, size
+
+    @contextmanager
+    def rows(self, **vectors: Value) -> Iterator[tuple[Value, dict[str, Value]]]:
+        """A loop that gives each row's number, and its lane of the vectors."""
+        slots = {name: stack(4 * LANES) for name in vectors}
+        for name, vector in vectors.items():
+            store(slots[name], vector)
+        with loop(0, at_most(self.size, self._t.rows - self._top), short=True) as lane:
+            yield self._top + lane, {name: load(slot + lane * 4, "f32") for name, slot in slots.items()}
+
+    def kept_offset(self, y: Value, position: Value) -> Value:
+        return ((y - self._top) * ((self._t.depth + (LANES - 1)) & -LANES) + (position & KEPT_TERMS - 1)) * 4
+
+    def along(self, prefetches: bool, kept: Value | None = None) -> Pass:
+        """The terms of rows that are short enough are left at `kept`."""
+        source = self._t["source"]
+
+        def run(term: Term, combine: Combine, identity: float, centers: Value) -> Value:
+            totals = stack(4 * LANES)
+            store(totals, constant(1, "f32", LANES))  # the lanes without a row need no special case
+            with self.rows(center=centers) as (y, own):
+
+                def terms(position: Value, count: Value | None) -> Value:
+                    if prefetches:  # the next batch arrives while this one is worked on
+                        prefetch(source.row(y + self.size) + position * source.itemsize)
+                    x = source.read(source.row(y) + position * source.itemsize, LANES, count)
+                    value = term(x, own["center"])
+                    if kept is not None:
+                        store(kept + self.kept_offset(y, position), value)
+                    return value
+
+                store(totals + (y - self._top) * 4, _combined(self._t, terms, combine, identity))
+            return load(totals, "f32", LANES)
+
+        return run
 
 
 def normalize_rows(t: Tile) -> None:
-    output = t["output"]
-    inputs = {"x": t["source"]} | {name: t[name] for name in ("gamma", "beta") if name in t.operands}
+    output, source = t["output"], t["source"]
+    inputs = {"x": source} | {name: t[name] for name in ("gamma", "beta") if name in t.operands}
     lanes = LINE // output.itemsize if t.stream else LANES
-    assert isinstance(t.signature.arithmetic, Normalization)
-    kept = stack(4 * (KEPT_TERMS + lanes)) if t.signature.arithmetic.scales_terms else None
-    with loop(0, t.rows) as y:
-        row = t["source"].row(y)
-        passes = _along(t, row, prefetches=False), _along(t, row, prefetches=True, kept=kept)
-        statistics = _statistics(t, *passes)
+    normalization = t.signature.arithmetic
+    assert isinstance(normalization, Normalization)
+    kept = stack(4 * (KEPT_TERMS + lanes)) if normalization.scales_terms else None
+    size = clamp(constant(BATCH_TERMS) // at_least(t.depth, 1), 1, LANES)
+    with loop(0, t.rows, size) as top:
+        batch = _Batch(t, top, size)
+        passes = batch.along(prefetches=False), batch.along(prefetches=True, kept=kept)
+        with batch.rows(**_statistics(t, *passes)) as (y, statistics):
 
-        def produce(position: Value, count: Value | None) -> Value:
-            if t.stream:  # so that memory is read while it is written, too
-                prefetch(t["source"].row(y + 2) + position * output.itemsize)
-            values = {
-                name: operand.read(operand.row(y) + position * operand.itemsize, lanes, count)
-                for name, operand in inputs.items()
-            }
-            return t.for_output(t.evaluate(t.signature.normalization.result, **values, **statistics))
+            def compute(position: Value, count: Value | None) -> Value:
+                # The other passes of a norm are too brief to fetch a batch, so this one helps.
+                if t.stream and not normalization.costly_terms:
+                    prefetch(source.row(y + size * 2) + position * source.itemsize)
+                values = {
+                    name: operand.read(operand.row(y) + position * operand.itemsize, lanes, count)
+                    for name, operand in inputs.items()
+                }
+                return t.for_output(t.evaluate(t.signature.normalization.result, **values, **statistics))
 
-        write = partial(write_row, output.row(y), t.depth, output.itemsize, lanes, t.stream)
-        if kept is None:
-            write(produce)
-        else:
-            with either(t.depth <= KEPT_TERMS) as (then, otherwise):
-                with then:
-                    write(lambda x, _: t.for_output(load(kept + x * 4, "f32", lanes) * statistics["spread"]))
-                with otherwise:
-                    write(produce)
+            def scale(position: Value, count: Value | None) -> Value:
+                assert kept is not None
+                terms = load(kept + batch.kept_offset(y, constant(0)) + position * 4, "f32", lanes)
+                return t.for_output(terms * statistics["spread"])
+
+            if t.stream:
+                prefetch_partial_line(output.row(y + size) + t.depth * output.itemsize)
+            write = partial(write_row, output.row(y), t.depth, output.itemsize, lanes, t.stream)
+            if kept is None:
+                write(compute)
+            else:
+                with either(t.depth <= KEPT_TERMS) as (then, otherwise):
+                    with then:
+                        write(scale)
+                    with otherwise:
+                        write(compute)
 
 
 def normalize_columns(t: Tile) -> None:
@@ -103,13 +152,13 @@ def normalize_columns(t: Tile) -> None:
                 prefetch(address + 2 * LINE)  # for a later strip
                 return source.read(address, LANES, count)
 
-            def down(term: Term, combine: Combine, identity: float) -> Value:
+            def down(term: Term, combine: Combine, identity: float, centers: Value) -> Value:
                 nothing = constant(identity, "f32", LANES)
                 total, block = Variable(nothing), Variable(nothing)
                 with loop(0, t.depth, CHAIN) as start:
                     block.set(nothing)
                     with loop(start, at_most(start + CHAIN, t.depth)) as level:
-                        block.set(combine(block.get(), term(read(level))))
+                        block.set(combine(block.get(), term(read(level), centers)))
                     total.set(combine(total.get(), block.get()))
                 return total.get()
 
