@@ -26,13 +26,14 @@ from ..lowering.ir.primitives import (
     Tiled,
     Transpose,
 )
-from ..lowering.ir.sliding import PANEL, Convolve, Sliding
+from ..lowering.ir.sliding import PANEL, Convolve, Depthwise, Sliding
 from ..lowering.ir.view import View
 from ..lowering.kernel import LoweredKernel
 from .emit.tile import Variant
 from .frames import COLUMN_GRANULE, Compiled, frame
 from .kernels import block_digits
 from .kernels.attention import FEW_QUERIES
+from .kernels.depthwise import UNROLLED_WIDTHS
 from .kernels.outer import HEIGHT
 from .kernels.panels import DEEPEST_PANEL
 from .kernels.probes import BYTE_PRODUCTS, OPERATIONS_PER_COLUMN
@@ -45,7 +46,7 @@ SHORTEST_STREAMED_ROW = 128  # terms; fewer do not repay storing each sum by its
 SHORT_TILE = 8  # rows; fewer do not repay the call
 PARALLELISM = 256  # columns that keep the vector units busy
 # These can write past the cache.
-STREAMING = (Copy, Transpose, Gather, Map, NormalizeRows, Rotate, Pool, Blend)
+STREAMING = (Copy, Transpose, Gather, Map, NormalizeRows, Rotate, Pool, Blend, Depthwise)
 
 
 def _product_kernel(step: MatMul, depth: int) -> str:
@@ -96,6 +97,8 @@ def variant_for(loop: Loop) -> Variant:
         and output.size * output.itemsize >= STREAM_BYTES
         and _written_run(loop) * output.itemsize >= STREAM_ROW_BYTES
     )
+    if isinstance(step, Depthwise) and step.window_width in UNROLLED_WIDTHS:
+        return Variant(f"depthwise{step.window_width}", loop.signature, stream)
     return Variant(step.name, loop.signature, stream)
 
 

@@ -102,6 +102,14 @@ def store(address: Value, value: Value, count: Value | None = None, stream: bool
         builder.store(value.ir, pointer, align=1)
 
 
+def stream_if_aligned(address: Value, lines: Value) -> None:
+    with either((address & LINE - 1).equals(0)) as (aligned, unaligned):
+        with aligned:
+            store(address, lines, stream=True)
+        with unaligned:
+            store(address, lines)
+
+
 def prefetch(address: Value, cache_level: int = 2) -> None:
     """Only a hint, so any address will do."""
     read, locality, data = _I32(0), _I32(4 - cache_level), _I32(1)

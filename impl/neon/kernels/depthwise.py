@@ -1,0 +1,176 @@
+"""The tile kernel of depthwise convolutions, which keeps a few pixels' sums in registers."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import pairwise, product
+from operator import and_
+
+from ...lowering.ir.primitives import LONGEST_CHAIN
+from ...lowering.ir.sliding import BIAS
+from ..emit.control import Variable, either, loop, when
+from ..emit.dots import add_product
+from ..emit.memory import LINE, load, prefetch, stack, store, stream_if_aligned
+from ..emit.tile import LANES, Tile
+from ..emit.vector import Value, at_most, clamp, constant, intrinsic, where
+from .sliding import Window, extents, filter_field, for_byte_output
+
+PIXELS = 4  # that share each load of the weights
+FRESH_AHEAD = 5120  # bytes, past a few wide pixels
+UNROLLED_WIDTHS = (3, 5)  # of windows on floats; in their kernels, neighbours share loads of the image
+UNROLLED_STRIDES = (1, 2)
+
+
+class _Sums:
+    """Of some channels of each pixel. In bytes, the image's zero point is taken off at the end, for as many
+    weights as met the image."""
+
+    def __init__(self, t: Tile, pixels: int, x: Value, lanes: int, count: Value | None) -> None:
+        self._t, self._x, self._lanes, self._count = t, x, lanes, count
+        self._is_float = t["source"].element.kind == "float"
+        zero = constant(0, "s32", lanes)
+        start = load(t["bias"].address + x * 4, "f32", lanes) if self._is_float else zero
+        self._totals = [Variable(start) for _ in range(pixels)]
+        self._weight_sum = Variable(zero)
+
+    def cell(self, pixel_address: Value) -> Value:
+        source = self._t["source"]
+        return source.read(pixel_address + self._x * source.itemsize, self._lanes, self._count)
+
+    def take_weights(self, tap_address: Value) -> Value:
+        """Once for each tap."""
+        weights = load(tap_address + self._x * 4, "f32" if self._is_float else "s32", self._lanes)
+        if not self._is_float:
+            self._weight_sum.set(self._weight_sum.get() + weights)
+        return weights
+
+    def add(self, pixel: int, cell: Value, weights: Value) -> None:
+        total = self._totals[pixel]
+        if self._is_float:
+            total.set(intrinsic("fmuladd", cell, weights, total.get()))
+        else:
+            total.set(add_product(total.get(), cell, weights))
+
+    def results(self) -> list[Value]:
+        t, totals = self._t, [total.get() for total in self._totals]
+        if self._is_float:
+            return [clamp(total, t.parameters["low"], t.parameters["high"]) for total in totals]
+        bias = (
+            filter_field(t, BIAS, self._x, self._lanes) - self._weight_sum.get() * t.parameters["zero_point"]
+        )
+        return [for_byte_output(t, total + bias, self._x) for total in totals]
+
+
+class _Taps:
+    """Where the taps that lie in the image are, in a window and in the weights. One flat loop over this list
+    costs far less than two short ones over rows and columns."""
+
+    def __init__(self, t: Tile) -> None:
+        self._t = t
+        self._pairs = stack(16 * LONGEST_CHAIN)
+        self._bounds = Variable(constant(-1))
+        self.count = Variable(constant(0))
+
+    def list_for(self, window: Window) -> None:
+        t, (_, width, _) = self._t, extents(self._t)
+        with when(window.bounds.differs(self._bounds.get())):
+            self._bounds.set(window.bounds)
+            self.count.set(constant(0))
+            with loop(window.top, window.bottom) as i, loop(window.left, window.right) as j:
+                pair = self._pairs + self.count.get() * 16
+                store(pair, i * t.parameters["row_step"] + j * t.parameters["column_step"])
+                store(pair + 8, t["weights"].address + (i * width + j) * t["weights"].depth_stride)
+                self.count.set(self.count.get() + 1)
+
+    def add_all(self, corners: list[Value], sums: _Sums) -> None:
+        with loop(self._pairs, self._pairs + self.count.get() * 16, 16) as pair:
+            tap, weights = load(pair, "s64"), sums.take_weights(load(pair + 8, "s64"))
+            for pixel, corner in enumerate(corners):
+                sums.add(pixel, sums.cell(corner + tap), weights)
+
+
+def _add_rows(t: Tile, first: Window, width: int, stride: int, sums: _Sums) -> None:
+    """For evenly spaced windows with whole rows of taps. Each sum has the order that `_Taps` gives it."""
+    weights, steps = t["weights"], t.parameters
+    with loop(first.top, first.bottom, short=True) as i:
+        taps = [
+            sums.take_weights(weights.address + (i * width + j) * weights.depth_stride) for j in range(width)
+        ]
+        for column in range((PIXELS - 1) * stride + width):
+            cell = sums.cell(first.corner + i * steps["row_step"] + steps["column_step"] * column)
+            for pixel in range(PIXELS):
+                if 0 <= column - pixel * stride < width:
+                    sums.add(pixel, cell, taps[column - pixel * stride])
+
+
+def _weigh(t: Tile, windows: dict[Value, Window], add_terms: Callable[[_Sums], None]) -> None:
+    """All channels of these pixels."""
+    output, source = t["output"], t["source"]
+    height, width, _ = extents(t)
+    row_step, column_step = t.parameters["row_step"], t.parameters["column_step"]
+    last_tap = (height - 1) * row_step + (width - 1) * column_step
+    corners = [window.corner for window in windows.values()]
+    is_strided = corners[-1] - corners[0] > column_step * (len(corners) - 1)
+
+    def prefetch_fresh(x: Value, lanes: int, stride: int) -> None:
+        """Only the last taps meet pixels that no window has read. These are asked for in memory's order."""
+        channel_bytes = len(corners) * stride * source.itemsize
+        for up, line in product(range(stride), range(0, lanes * channel_bytes, LINE)):
+            prefetch(
+                corners[0] + last_tap - row_step * up + x * channel_bytes + (stride * FRESH_AHEAD + line)
+            )
+
+    def channels(x: Value, lanes: int, count: Value | None = None) -> None:
+        with either(is_strided) as (strided, dense):
+            with strided:
+                prefetch_fresh(x, lanes, stride=2)
+            with dense:
+                prefetch_fresh(x, lanes, stride=1)
+        sums = _Sums(t, len(windows), x, lanes, count)
+        add_terms(sums)
+        for pixel, results in zip(windows, sums.results(), strict=True):
+            target, stored = output.row(pixel) + x * output.itemsize, t.for_output(results)
+            if t.stream and lanes * output.itemsize >= LINE:
+                stream_if_aligned(target, stored)
+            else:
+                store(target, stored, count)
+
+    half, whole = LANES // 2, t.columns & -LANES
+    start = constant(0)
+    if len(windows) == 1:  # more channels then keep as many sums in flight
+        start = t.columns & -PIXELS * LANES
+        with loop(0, start, PIXELS * LANES, short=True) as x:
+            channels(x, PIXELS * LANES)
+    with loop(start, whole, LANES, short=True) as x:
+        channels(x, LANES)
+    with either(t.columns >= half) as (overlapping, masked):
+        with overlapping, loop(whole, t.columns, half, short=True) as x:  # which costs less than a mask
+            channels(at_most(x, t.columns - half), half)
+        with masked:
+            channels(constant(0), half, t.columns)
+
+
+def depthwise(t: Tile, width: int | None = None) -> None:
+    """`width` is the windows', if it is one of the `UNROLLED_WIDTHS`."""
+    taps, done = _Taps(t), Variable(constant(0))
+    with loop(0, t.rows) as y, when(y.equals(done.get())):
+        pixels = [at_most(y + i, t.rows - 1) for i in range(PIXELS)]
+        windows = {pixel: Window(t, pixel) for pixel in pixels}
+        first, *others = windows.values()
+        corners = [window.corner for window in windows.values()]
+        are_alike = reduce(and_, (first.bounds.equals(other.bounds) for other in others))
+        done.set(y + where(are_alike, PIXELS, 1))
+        is_left = Variable(constant(1, "u1"))
+        for stride in UNROLLED_STRIDES if width else ():
+            assert width
+            spacing = t.parameters["column_step"] * stride
+            are_even = reduce(and_, ((b - a).equals(spacing) for a, b in pairwise(corners)))
+            with when(are_alike & are_even & (first.right - first.left).equals(width)):
+                _weigh(t, windows, partial(_add_rows, t, first, width, stride))
+                is_left.set(constant(0, "u1"))
+        with when(is_left.get()):
+            taps.list_for(first)
+            with either(are_alike) as (together, alone):
+                with together:
+                    _weigh(t, windows, partial(taps.add_all, corners))
+                with alone:
+                    _weigh(t, {y: first}, partial(taps.add_all, corners[:1]))
