@@ -7,8 +7,8 @@ from typing import Any
 from llvmlite import ir
 
 from ...lowering.ir.elements import bit_width
-from .control import Variable, either, sweep, when
-from .target import INSTRUCTION_SET
+from .control import Variable, either, loop, sweep, when
+from .target import FEATURES, INSTRUCTION_SET
 from .vector import (
     BUILDER,
     Value,
@@ -17,6 +17,7 @@ from .vector import (
     call,
     clamp,
     constant,
+    intrinsic,
     joined,
     lane_numbers,
     llvm_type,
@@ -96,7 +97,10 @@ def store(address: Value, value: Value, count: Value | None = None, stream: bool
         call(name, ir.VoidType(), value.ir, pointer, _I32(1), first_lanes(count, value.lanes).ir)
     elif stream:
         vector_bytes = value.lanes * bit_width(value.dtype) // 8
-        instruction = builder.store(value.ir, pointer, align=min(LINE, vector_bytes))
+        if value.dtype == "u16" and "avx512fp16" in FEATURES:
+            # Without the fence LLVM would store a vector of halves, for which it has no streaming store.
+            value = intrinsic("arithmetic.fence", value.view("f32"))
+        instruction = builder.store(value.ir, _pointer(address, value.ir.type), align=min(LINE, vector_bytes))
         instruction.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
     else:
         builder.store(value.ir, pointer, align=1)
@@ -117,7 +121,7 @@ def prefetch(address: Value, cache_level: int = 2) -> None:
 
 
 def prefetch_partial_line(edge: Value) -> None:
-    """A line in which a streamed row ends has to be read before it is written, and later stores wait for it."""
+    """A line in which a streamed row ends is read before it is written, and later stores wait for it."""
     with when((edge & LINE - 1).differs(0)):
         prefetch(edge)
 
@@ -128,6 +132,22 @@ def stack(size: int) -> Value:
         slot = builder.alloca(ir.ArrayType(ir.IntType(8), size))
     slot.align = LINE
     return Value(builder.ptrtoint(slot, ir.IntType(64)), "s64")
+
+
+def move_bytes(target: Value, source: Value, size: Value, piece: int = LINE) -> None:
+    """By the longest pieces that fit, of which the last overlaps the one before. It needs no masks."""
+
+    def move(offset: Value | int) -> None:
+        store(target + offset, load(source + offset, "u8", piece))
+
+    with either(size >= piece) as (fits, shorter):
+        with fits:
+            with loop(0, size - piece, piece, short=True) as offset:
+                move(offset)
+            move(size - piece)
+        with shorter:
+            if piece > 1:
+                move_bytes(target, source, size, piece // 2)
 
 
 def elements_to_alignment(address: Value, itemsize: int, alignment: int) -> Value:
