@@ -73,11 +73,15 @@ def _attention_kernel(step: Attend) -> str:
     return "attend_few" if step.queries <= FEW_QUERIES or step.head_size > DEEPEST_PANEL else "attend"
 
 
+def _rows_touch(loop: Loop) -> bool:
+    return len(loop.shape) > 1 and loop.strides[-2][0] == loop.columns * loop.step.output.itemsize
+
+
 def _written_run(loop: Loop) -> int:
     """Elements that are written one after another."""
     if isinstance(loop.step, Rotate):
         return 2 * loop.columns
-    if isinstance(loop.step, Transpose) and loop.strides[-2][0] == loop.columns * loop.step.output.itemsize:
+    if isinstance(loop.step, (Copy, Transpose, Gather)) and _rows_touch(loop):
         return loop.shape[-2] * loop.columns
     return loop.depth if loop.step.writes_depth else loop.columns
 

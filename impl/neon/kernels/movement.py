@@ -1,34 +1,82 @@
 """Tile kernels that move data: copy, gather, and the search that steers a gather."""
 
-from functools import partial
+from collections.abc import Callable
 
-from ..emit.control import Variable, either, loop, when
-from ..emit.memory import AHEAD, LINE, elements_to_alignment, prefetch, store, write_row
+from ..emit.control import Variable, either, loop, sweep, when
+from ..emit.memory import (
+    AHEAD,
+    LINE,
+    elements_to_alignment,
+    move_bytes,
+    prefetch,
+    prefetch_partial_line,
+    stack,
+    store,
+    write_row,
+)
 from ..emit.tile import Tile
-from ..emit.vector import Value, at_most, clamp, constant, intrinsic, lane_numbers, where
+from ..emit.vector import Value, at_most, constant, joined, where
+
+SHORT_ROW = 512  # bytes; such a row is mostly head and tail
+STAGED_ROWS = 16
+SEARCHES = 32  # that go side by side
+RowAddress = Callable[[Value], Value]  # of the source, for a row of the output
 
 
-def _copy_row(t: Tile, target: Value, source: Value, upcoming: Value) -> None:
-    itemsize = t["output"].itemsize
-    lanes = LINE // itemsize
-
-    def produce(x: Value, count: Value | None) -> Value:
-        if t.stream:
-            prefetch(upcoming + x * itemsize)
-        return t["source"].load(source + x * itemsize, lanes, count)
-
-    write_row(target, t.columns, itemsize, lanes, t.stream, produce)
+def _row_bytes(t: Tile) -> Value:
+    return t.columns * t["output"].itemsize
 
 
 def _rows_ahead(t: Tile) -> Value:
     """How far to prefetch: the processor cannot guess where the next rows are."""
-    return at_most(constant(AHEAD * 2) // (t.columns * t["output"].itemsize) + 1, 32)
+    return at_most(constant(AHEAD * 2) // _row_bytes(t) + 1, 32)
+
+
+def _write_run(t: Tile, target: Value, length: Value, source: Value, upcoming: Value | None = None) -> None:
+    itemsize = t["output"].itemsize
+    lanes = LINE // itemsize
+
+    def produce(x: Value, count: Value | None) -> Value:
+        if t.stream and upcoming is not None:
+            prefetch(upcoming + x * itemsize)
+        return t["source"].load(source + x * itemsize, lanes, count)
+
+    write_row(target, length, itemsize, lanes, t.stream, produce)
 
 
 def _fill_row(t: Tile, target: Value, value: Value) -> None:
     itemsize = t["output"].itemsize
     lanes = LINE // itemsize
     write_row(target, t.columns, itemsize, lanes, t.stream, lambda x, count: value.splat(lanes))
+
+
+def _copy_long_row(t: Tile, y: Value, source: Value, upcoming: Value) -> None:
+    if t.stream:
+        prefetch_partial_line(t["output"].row(y + 2) + _row_bytes(t))
+    _write_run(t, t["output"].row(y), t.columns, source, upcoming)
+
+
+def _copy_short_rows(t: Tile, source_of: RowAddress, upcoming: RowAddress | None) -> None:
+    """To be streamed, rows that touch gather in the cache, and go out as one run."""
+    output, size = t["output"], _row_bytes(t)
+
+    def copy_row(y: Value, target: Value) -> None:
+        if upcoming:
+            later = upcoming(y)
+            prefetch(later + size - 1)
+            with loop(later, later + size - 1, LINE, short=True) as line:
+                prefetch(line)
+        move_bytes(target, source_of(y), size)
+
+    is_staged = output.row_stride.equals(size) & t.stream
+    staged = stack(STAGED_ROWS * SHORT_ROW)
+    with loop(0, t.rows, STAGED_ROWS) as top:
+        rows, first = at_most(t.rows - top, STAGED_ROWS), where(is_staged, staged, output.row(top))
+        with loop(0, rows, short=True) as i:
+            copy_row(top + i, first + i * output.row_stride)
+        with when(is_staged):
+            prefetch_partial_line(output.row(top + 2 * STAGED_ROWS))
+            _write_run(t, output.row(top), rows * t.columns, staged)
 
 
 def _strided_row(t: Tile, y: Value, start: Value | int = 0) -> None:
@@ -67,8 +115,11 @@ def copy(t: Tile) -> None:
     output, source = t["output"], t["source"]
     step = source.column_stride // source.itemsize
     ahead = where(t.rows > 1, _rows_ahead(t) * source.row_stride, AHEAD)
-    with when(step.equals(1)), loop(0, t.rows) as y:
-        _copy_row(t, output.row(y), source.row(y), source.row(y) + ahead)
+    with when(step.equals(1)), either(_row_bytes(t) < SHORT_ROW) as (short, long):
+        with short:
+            _copy_short_rows(t, source.row, (lambda y: source.row(y) + ahead) if t.stream else None)
+        with long, loop(0, t.rows) as y:
+            _copy_long_row(t, y, source.row(y), source.row(y) + ahead)
     with when(step.equals(0)), loop(0, t.rows) as y:
         _fill_row(t, output.row(y), source.load(source.row(y)))
     for permuted in (-1, 2):
@@ -91,19 +142,31 @@ def gather(t: Tile) -> None:
         return index, outside
 
     rows_ahead = _rows_ahead(t)
+
+    def upcoming(y: Value) -> Value:
+        later = at_most(y + rows_ahead, t.rows - 1)
+        return source.row(later) + indices.load(indices.row(later)).to("s64") * source.depth_stride
+
+    def short_row(y: Value) -> Value:
+        index, outside = index_at(indices.row(y))
+        return where(outside, filled, source.row(y) + index * source.depth_stride)
+
     whole_rows = indices.column_stride.equals(0) & source.column_stride.equals(source.itemsize)
     with either(whole_rows) as (by_row, by_element):
-        with by_row, loop(0, t.rows) as y:
-            later = at_most(y + rows_ahead, t.rows - 1)
-            upcoming = source.row(later) + indices.load(indices.row(later)).to("s64") * source.depth_stride
-            prefetch(upcoming + t.columns * source.itemsize - 1)
-            prefetch(upcoming)
-            index, outside = index_at(indices.row(y))
-            with either(outside) as (absent, present):
-                with absent:
-                    _fill_row(t, output.row(y), fill)
-                with present:
-                    _copy_row(t, output.row(y), source.row(y) + index * source.depth_stride, upcoming)
+        with by_row, either(_row_bytes(t) < SHORT_ROW) as (short, long):
+            with short:
+                filled = stack(SHORT_ROW)
+                store(filled, fill.splat(SHORT_ROW // output.itemsize))
+                _copy_short_rows(t, short_row, upcoming)
+            with long, loop(0, t.rows) as y:
+                prefetch(upcoming(y) + _row_bytes(t) - 1)
+                prefetch(upcoming(y))
+                index, outside = index_at(indices.row(y))
+                with either(outside) as (absent, present):
+                    with absent:
+                        _fill_row(t, output.row(y), fill)
+                    with present:
+                        _copy_long_row(t, y, source.row(y) + index * source.depth_stride, upcoming(y))
         with by_element, loop(0, t.rows) as y, loop(0, t.columns) as x:
             index, outside = index_at(indices.row(y) + x * indices.column_stride)
             value = Variable(fill)
@@ -116,24 +179,28 @@ def gather(t: Tile) -> None:
 
 
 def search(t: Tile) -> None:
-    """Halves the range without branches until one vector holds it, then compares all of that at once."""
+    """Each lane halves its own range without branches, so their waits for memory overlap."""
     keys, lookups = t["keys"], t["lookups"]
-    lanes = LINE // keys.itemsize
     halvings = Variable(constant(0))
     with loop(0, 32) as bit:
-        halvings.set(halvings.get() + (t.depth > constant(lanes) << bit).to("s64"))
-    with loop(0, t.rows) as y:
-        wanted = lookups.load(lookups.row(y))
-        first, length = Variable(constant(0)), Variable(t.depth)
-        with loop(0, halvings.get()):
+        halvings.set(halvings.get() + (t.depth > constant(1) << bit).to("s64"))
+
+    def keys_at(positions: Value) -> Value:
+        offsets = [positions.shuffle([lane]).to("u32").to("s64") * keys.itemsize for lane in range(SEARCHES)]
+        return joined([keys.load(keys.address + offset) for offset in offsets])
+
+    def find(y: Value, count: Value | None) -> None:
+        wanted = lookups.load(lookups.row(y), SEARCHES, count)
+        first, length = Variable(constant(0, "s32", SEARCHES)), Variable(t.depth)
+        with loop(0, halvings.get(), short=True):
             half = length.get() >> 1
-            middle = first.get() + half
-            first.set(where(keys.load(keys.row(y) + middle * keys.itemsize) <= wanted, middle, first.get()))
+            middle = first.get() + half.to("s32")
+            first.set(where(keys_at(middle) <= wanted, middle, first.get()))
             length.set(length.get() - half)
-        count = clamp(length.get(), 0, lanes)
-        matches = keys.load(keys.row(y) + first.get() * keys.itemsize, lanes, count).equals(wanted)
-        matches &= lane_numbers(lanes) < count.to("s32")
-        positions = where(matches, lane_numbers(lanes) + first.get().to("s32"), -1)
-        found = positions.across(partial(intrinsic, "smax"))
-        store(t["output"].row(y), found)
-        store(t["hits"].row(y), (found >= 0).to("u8"))
+        found = Variable(constant(-1, "s32", SEARCHES))
+        with when(t.depth > 0):
+            found.set(where(keys_at(first.get()).equals(wanted), first.get(), -1))
+        store(t["output"].row(y), found.get(), count)
+        store(t["hits"].row(y), (found.get() >= 0).to("u8"), count)
+
+    sweep(0, t.rows, SEARCHES, find)

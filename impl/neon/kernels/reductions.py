@@ -3,17 +3,17 @@
 from functools import partial, reduce
 
 from ...lowering.ir.elements import bit_width
-from ...lowering.ir.encodings import key_position, ordering_key
-from ..emit.control import Variable, loop, sweep
+from ...lowering.ir.encodings import key_position, ordering, ordering_key
+from ..emit.control import Variable, loop, sweep, when
 from ..emit.memory import AHEAD, first_lanes, load, prefetch, stack, store
 from ..emit.printer import apply
-from ..emit.tile import LANES, RowReader, Tile
+from ..emit.tile import LANES, Operand, RowReader, Tile
 from ..emit.vector import Value, at_least, at_most, constant, intrinsic, lane_numbers, where
 
 UNROLL = 4  # independent accumulators, or rows in flight, to hide the latency of an addition
 SEGMENT_BYTES = 16384  # of column accumulators, which should stay in the first-level cache
 MAX_BLOCKS = 256  # of a top-k row
-LEAST_KEY = -(2**63)
+LEAST_KEY, GREATEST_KEY = -(2**63), 2**63 - 1
 
 
 class _Reducer:
@@ -101,8 +101,29 @@ def columns(t: Tile) -> None:
         sweep(start, stop, LANES, finish)
 
 
+def _best_order(source: Operand, address: Value, length: Value) -> Value:
+    """The greatest `ordering` of whole vectors.
+
+    Among the bits of floats, the greatest value is the greatest or else the least signed integer, and a
+    negative NaN is the greatest unsigned one. Those are far quicker to find.
+    """
+    first = source.read(address, LANES)
+    names = ("smax", "smin", "umax") if first.dtype == "f32" else ("smax",)
+    extremes = {name: Variable(first.view("s32")) for name in names}
+    with loop(address, address + length * source.itemsize, LANES * source.itemsize) as vector:
+        prefetch(vector + AHEAD)
+        bits = source.read(vector, LANES).view("s32")
+        for name, extreme in extremes.items():
+            extreme.set(intrinsic(name, extreme.get(), bits))
+    orders = (apply(ordering, extreme.get().view(first.dtype)) for extreme in extremes.values())
+    return reduce(partial(intrinsic, "smax"), orders).across(partial(intrinsic, "smax"))
+
+
 def top_k(t: Tile) -> None:
-    """Keeps the best key of each block of the row. Taking a winner costs one look at those, and one block."""
+    """Keeps the best key of each block of the row. Taking a winner costs one look at those, and one block.
+
+    At first a key has its block's start in place of its own position, which orders the blocks just as well.
+    """
     output, source, indices = t["output"], t["source"], t["indices"]
     greater = partial(intrinsic, "smax")
     balanced = intrinsic("sqrt", (t.depth * 4).to("f32")).to("s64")
@@ -114,8 +135,8 @@ def top_k(t: Tile) -> None:
     with loop(0, t.rows) as y:
         row = source.row(y)
 
-        def scan(number: Value, below: Value | None) -> None:
-            """Finds a block's best key, among those below a given one."""
+        def best_key(number: Value, limit: Value) -> Value:
+            """Of a block, among those up to `limit`."""
             best = Variable(constant(LEAST_KEY, "s64", LANES))
 
             def look(position: Value, count: Value | None) -> None:
@@ -123,22 +144,30 @@ def top_k(t: Tile) -> None:
                 key = apply(ordering_key, x, _positions(position))
                 if count is not None:
                     key = where(first_lanes(count, LANES), key, LEAST_KEY)
-                if below is not None:
-                    key = where(key < below, key, LEAST_KEY)
-                best.set(greater(best.get(), key))
+                best.set(greater(best.get(), where(key <= limit, key, LEAST_KEY)))
 
-            sweep(number * block, at_most((number + 1) * block, t.depth), LANES, look)
-            store(bests + number * 8, best.get().across(greater))
+            sweep(number * block, at_most((number + 1) * block, t.depth), LANES, look, short=True)
+            return best.get().across(greater)
 
-        with loop(0, blocks) as number:
-            scan(number, None)
+        limit = Variable(constant(GREATEST_KEY))
+        with loop(0, blocks - 1) as number:
+            order = _best_order(source, row + number * block * source.itemsize, block)
+            store(bests + number * 8, apply(ordering_key, order, (number * block).to("u32")))
+        store(bests + (blocks - 1) * 8, best_key(blocks - 1, limit.get()))
         with loop(0, t.parameters["k"]) as rank:
             best = Variable(constant(LEAST_KEY, "s64", LANES))
             with loop(0, blocks, LANES) as first:
                 best.set(greater(best.get(), load(bests + first * 8, "s64", LANES)))
-            winner = best.get().across(greater)
-            index = apply(key_position, winner)
-            position = index.to("s64")
+            winner = Variable(best.get().across(greater))
+            position = apply(key_position, winner.get()).to("s64")
+            number = position // block
+            with when(position.equals(number * block)):
+                winner.set(best_key(number, limit.get()))
+            index = apply(key_position, winner.get())
             store(indices.row(y) + rank * indices.itemsize, index)
-            store(output.row(y) + rank * output.itemsize, source.load(row + position * source.itemsize))
-            scan(position // block, winner)
+            store(
+                output.row(y) + rank * output.itemsize, source.load(row + index.to("s64") * source.itemsize)
+            )
+            limit.set(winner.get() - 1)
+            with when(rank + 1 < t.parameters["k"]):
+                store(bests + number * 8, best_key(number, limit.get()))

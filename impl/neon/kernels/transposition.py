@@ -10,6 +10,7 @@ from ..emit.vector import Value, at_most, constant, joined, transposed, where
 
 STRIP_BYTES = 512  # of each output row at a time; memory is slow to take shorter runs
 PITCH = STRIP_BYTES + LINE
+COLLIDING_BYTES = 1024  # rows that lie a multiple of this apart share too few sets of the cache
 SQUARE_BYTES = 16  # every processor shuffles fastest within so many
 FEW_CHANNELS = (2, 3, 4)  # as in an RGB image
 
@@ -92,6 +93,16 @@ def _by_strips(t: Tile) -> None:
             _write_staged(t, target + start * itemsize, staged, end - start, share)
 
 
+def _directly(t: Tile) -> None:
+    """An output that stays in the cache needs no block in between."""
+    output, source, itemsize = t["output"], t["source"], t["source"].itemsize
+    width, lanes = STRIP_BYTES // itemsize, LINE // itemsize
+    with loop(0, t.columns, width) as left, loop(0, t.rows, lanes) as top:
+        rows, columns = at_most(t.rows - top, lanes), at_most(t.columns - left, width)
+        corner = source.row(top) + left * source.column_stride
+        _stage(t, output.row(top) + left * itemsize, output.row_stride, corner, rows, columns)
+
+
 def _interleave(t: Tile, channels: int) -> None:
     """Planes become pixels."""
     source, lanes = t["source"], _pixels_at_once(t)
@@ -127,9 +138,12 @@ def transpose(t: Tile) -> None:
             _interleave(t, channels)
         with when(to_planes & t.rows.equals(channels)):
             _separate(t, channels)
-    is_one_run = rows_touch & (output.row_stride <= STRIP_BYTES)
-    with when((to_pixels | to_planes).equals(0)), either(is_one_run) as (then, otherwise):
+    if t.stream:
+        simpler, suits = _in_one_run, rows_touch & (output.row_stride <= STRIP_BYTES)
+    else:
+        simpler, suits = _directly, (output.row_stride & COLLIDING_BYTES - 1).differs(0)
+    with when((to_pixels | to_planes).equals(0)), either(suits) as (then, otherwise):
         with then:
-            _in_one_run(t)
+            simpler(t)
         with otherwise:
             _by_strips(t)
