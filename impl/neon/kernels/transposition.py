@@ -10,13 +10,18 @@ from ..emit.vector import Value, at_most, constant, joined, transposed, where
 
 STRIP_BYTES = 512  # of each output row at a time; memory is slow to take shorter runs
 PITCH = STRIP_BYTES + LINE
-COLLIDING_BYTES = 1024  # rows that lie a multiple of this apart share too few sets of the cache
+COLLIDING_COLUMNS = 64
 SQUARE_BYTES = 16  # every processor shuffles fastest within so many
 FEW_CHANNELS = (2, 3, 4)  # as in an RGB image
 
 
 def _pixels_at_once(t: Tile) -> int:
     return min(REGISTER_BYTES // t["source"].itemsize, 16)
+
+
+def _collide(stride: Value, period: int) -> Value:
+    """Whether lines that lie so far apart fall into too few sets of a cache."""
+    return (stride & period - 1).equals(0)
 
 
 def _stage(t: Tile, block: Value, pitch: Value, corner: Value, rows: Value, columns: Value) -> None:
@@ -70,7 +75,10 @@ def _in_one_run(t: Tile) -> None:
 def _by_strips(t: Tile) -> None:
     """Goes down each strip of the output by blocks that take one cache line of each column."""
     output, source, itemsize = t["output"], t["source"], t["source"].itemsize
-    width, lanes = STRIP_BYTES // itemsize, LINE // itemsize
+    lanes = LINE // itemsize
+    # Columns that collide would push one another's prefetched lines out, unless they are few.
+    longest, shortened = STRIP_BYTES // itemsize, max(COLLIDING_COLUMNS, 2 * lanes)
+    width = where(_collide(source.column_stride, 8192) & t.stream, min(shortened, longest), longest)
     block = stack((lanes + 1) * PITCH)
     # Only whole lines can be streamed. So each row's share of a strip is shifted to begin with a line,
     # and the block has to reach further.
@@ -88,7 +96,7 @@ def _by_strips(t: Tile) -> None:
             start, end = where(left > 0, at_most(shift, columns), 0), at_most(shift + width, columns)
             with when(is_shifted):
                 prefetch(upcoming + (y + width) * source.column_stride)
-            share = upcoming + y * (STRIP_BYTES // LINE) * source.column_stride
+            share = upcoming + y * (width // lanes) * source.column_stride
             staged = block + y * PITCH + start * itemsize
             _write_staged(t, target + start * itemsize, staged, end - start, share)
 
@@ -141,7 +149,7 @@ def transpose(t: Tile) -> None:
     if t.stream:
         simpler, suits = _in_one_run, rows_touch & (output.row_stride <= STRIP_BYTES)
     else:
-        simpler, suits = _directly, (output.row_stride & COLLIDING_BYTES - 1).differs(0)
+        simpler, suits = _directly, _collide(output.row_stride, 1024).equals(0)
     with when((to_pixels | to_planes).equals(0)), either(suits) as (then, otherwise):
         with then:
             simpler(t)
