@@ -6,6 +6,8 @@ from ..ir.program import Lowering, Program
 from ..passes import reduce
 from .reductions import SUM, Sum
 
+WIDE_ROW = 1024  # elements, over which the work of starting a row is spread thin
+
 
 class SquaredDeviation(Sum):
     """The sum of squared distances from the extra operand."""
@@ -39,11 +41,18 @@ def instance_norm(p: Program) -> None:
     if not image.size:
         return
     batch, height, width, channels = image.shape
-    mean, variance, factor = (p.temporary("f32", (batch, channels)) for _ in range(3))
+    # A few pixels side by side make a long row, along which the statistics are repeated.
+    abreast = next(n for n in range(max(WIDE_ROW // channels, 1), 0, -1) if width % n == 0)
+    rows, target = (view.unfold(2, width // abreast, abreast) for view in (image, p["output"]))
+    mean, variance = (p.temporary("f32", (batch, channels)) for _ in range(2))
+    means, squares, factors = (p.temporary("f32", (batch, abreast, channels)) for _ in range(3))
     reduce(p, SUM, mean, image, [1, 2], factor=1 / (height * width))
-    reduce(p, SQUARED_DEVIATION, variance, image, [1, 2], extra=mean, factor=1 / (height * width))
-    p.map(norm_factor, factor, variance, p["gamma"], epsilon=p.attrs["epsilon"])
-    p.map(normalize, p["output"], image, mean.insert(1, 1, 1), factor.insert(1, 1, 1), p["beta"])
+    p.copy(means, mean.insert(1, 1))
+    reduce(p, SQUARED_DEVIATION, squares, rows, [1, 2], extra=means)
+    reduce(p, SUM, variance, squares, [1], factor=1 / (height * width))
+    p.map(norm_factor, factors, variance.insert(1, 1), p["gamma"], epsilon=p.attrs["epsilon"])
+    betas = p.copy(p.temporary(p["beta"].dtype, (abreast, channels)), p["beta"])
+    p.map(normalize, target, rows, means.insert(1, 1, 1), factors.insert(1, 1, 1), betas)
 
 
 LOWERINGS: dict[str, Lowering] = {"instance_norm": instance_norm}
