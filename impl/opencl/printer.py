@@ -124,6 +124,8 @@ class _Body:
                 return f"{self._operand(a)} * {self._operand(b)} + {self._operand(c)}"
             case Expr(op="sin" | "cos") if self._n and node.varies:
                 return self._periodic(node)
+            case Expr(op="rsqrt", arguments=[x]):
+                return f"1.0f / sqrt({self._value(x)})"
             case Expr(op=name) if name in _BUILT_INS:
                 # Oclgrind 21.10 gets the min of a vector and a scalar wrong, so all arguments are vectors.
                 return f"{name}({', '.join(self._vector(x, node) for x in node.arguments)})"

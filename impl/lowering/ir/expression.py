@@ -181,6 +181,11 @@ def sqrt(x: Expr) -> Expr:
     return Expr("sqrt", "f32", x)
 
 
+def rsqrt(x: Expr) -> Expr:
+    """`1 / sqrt(x)`, which it may be quicker than, and a few ulps from."""
+    return Expr("rsqrt", "f32", x)
+
+
 def exp(x: Expr) -> Expr:
     """Within 3 ulp, down to the subnormals and up to infinity."""
     return Expr("exp", "f32", x)

@@ -56,7 +56,7 @@ def sqrt(x: Expr) -> Expr:
 
 @formula
 def rsqrt(x: Expr) -> Expr:
-    return 1 / expression.sqrt(x)
+    return expression.rsqrt(x)
 
 
 @formula

@@ -16,7 +16,9 @@ _EXP = (1, 1, 0.49999994, 0.16666521, 0.041668266, 0.008368676, 0.0013820744)  #
 _EXP2 = (1, 0.693147, 0.24022247, 0.055507112, 0.009671294, 0.0013269406)  # 1.6, within 1 / 2 of 0
 _ATANH = (0.66666776, 0.39977583, 0.2987083)  # 0.01, of 2 atanh(s) = 2 s + s^3 p(s^2) up to 0.172
 _SINE = (-0.16666658, 0.00833303, -0.00019806842, 2.5994661e-06)  # 0.13, of x + x^3 p(x^2) up to 1.59
+_RSQRT = (1, -0.4999983, 0.37500027, -0.31395155, 0.27412057)  # 0.4, of 1 / sqrt(1 + e) within 0.069 of 0
 
+_RSQRT_BITS = 0x5F3759DF  # less half the bits of a number, these are within 3.5% of its inverse root
 _LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
 _EXP_RANGE = (-104, 89)  # beyond it, the result is zero or infinite
 _PI_HIGH, _PI_MIDDLE = 201 / 2**6, 127 / 2**17  # likewise, with a number of half turns
@@ -73,6 +75,12 @@ def exp2(x: Value) -> Value:
 def _is_unusual(x: Value) -> Value:
     """Whether it is anything but a positive normal number."""
     return x.view("s32") + (1 << 23) < 2 << 23
+
+
+def rsqrt(x: Value) -> Value:
+    guess = (-(x.view("s32") >> 1) + _RSQRT_BITS).view("f32")
+    corrected = guess * _polynomial(intrinsic("fmuladd", x * guess, guess, -1), _RSQRT)
+    return _unless(_is_unusual(x), corrected, lambda: constant(1, "f32") / intrinsic("sqrt", x))
 
 
 def _split_normal(x: Value) -> tuple[Value, Value]:

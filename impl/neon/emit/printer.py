@@ -46,6 +46,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "sqrt": lambda x: intrinsic("sqrt", x),
     "min": lambda a, b: intrinsic("umin" if a.dtype[0] == "u" else "smin", a, b),
     "multiply_add": lambda a, b, c: intrinsic("fmuladd", a, b, c),
+    "rsqrt": functions.rsqrt,
     "exp": functions.exp,
     "exp2": functions.exp2,
     "log": functions.log,
