@@ -24,10 +24,11 @@ def lower(
     int64: bool = True,
     takes_panels: bool = False,
     matrix_dtypes: frozenset[str] = frozenset(),
+    gpu: bool = False,
 ) -> Program:
     """`parallelism` is how many elements the device wants to work on at once. Without `int64`, the program
-    avoids 64-bit values where it can. Only a device that `takes_panels` is given `PanelProducts`.
-    `matrix_dtypes` are those that a GPU multiplies on matrix units."""
-    program = Program(problem, parallelism, int64, takes_panels, matrix_dtypes)
+    avoids 64-bit values where it can. Only a device that `takes_panels` is given `PanelProducts`, and only a
+    `gpu` the primitives of `ir/grouped.py`. `matrix_dtypes` are those that it multiplies on matrix units."""
+    program = Program(problem, parallelism, int64, takes_panels, matrix_dtypes, gpu)
     LOWERINGS[problem.op](program)
     return program

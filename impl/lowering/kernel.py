@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from msgspec import structs
@@ -14,12 +14,18 @@ from opconform.reference.errors import require
 from ..device import Device, Kernel, Launch, ScratchMemory
 from . import lower
 from .ir.loop import Loop, flatten
+from .ir.primitives import Step
 from .ir.program import LEAD, STATUS, Program
 from .ir.window import restrict
 
 Compiled = TypeVar("Compiled")
 RUN_TIME_ATTRIBUTES = {"strided_slice": ("begin", "end", "strides")}
 UNWRITTEN = 0xFF  # NaN in every float type
+
+
+class _Stages(NamedTuple, Generic[Compiled]):
+    packing: list[Compiled]
+    timed: list[Compiled]
 
 
 class LoweredKernel(Kernel, Generic[Compiled]):
@@ -31,6 +37,7 @@ class LoweredKernel(Kernel, Generic[Compiled]):
         int64: bool = True,
         takes_panels: bool = False,
         matrix_dtypes: frozenset[str] = frozenset(),
+        gpu: bool = False,
     ) -> None:
         super().__init__(device, problem)
         device.validate(problem)
@@ -40,11 +47,15 @@ class LoweredKernel(Kernel, Generic[Compiled]):
             int64=int64,
             takes_panels=takes_panels,
             matrix_dtypes=matrix_dtypes,
+            gpu=gpu,
         )
         self._configured = self._prepare(self._lower(problem))
 
     @abstractmethod
     def _compile(self, loop: Loop) -> Compiled: ...
+
+    def _compile_all(self, steps: list[Step]) -> list[Compiled]:
+        return [self._compile(flatten(step)) for step in steps]
 
     @abstractmethod
     def _link(self, steps: list[Compiled], buffers: dict[str, Any]) -> Callable[[], float]:
@@ -57,12 +68,14 @@ class LoweredKernel(Kernel, Generic[Compiled]):
     @abstractmethod
     def _scratch(self, size: int) -> Any: ...
 
-    def _prepare(self, program: Program) -> tuple[Program, list[Compiled], dict[str, Any]]:
+    def _prepare(self, program: Program) -> tuple[Program, _Stages[Compiled], dict[str, Any]]:
         """The program, its compiled steps, and its own buffers."""
         shared = program.scratch.keys() - program.packed_buffers
         own = {name: self._scratch(program.scratch[name]) for name in sorted(shared)}
         own |= {name: self._device.allocate(image) for name, image in program.constants.items()}
-        return program, [self._compile(flatten(step)) for step in program.steps], own
+        packing = [step for step in program.steps if step.output.buffer in program.packed_buffers]
+        timed = [step for step in program.steps if step.output.buffer not in program.packed_buffers]
+        return program, _Stages(self._compile_all(packing), self._compile_all(timed)), own
 
     def scratch_memory(self) -> dict[str, ScratchMemory]:
         program, _, _ = self._configured
@@ -91,18 +104,14 @@ class LoweredKernel(Kernel, Generic[Compiled]):
         return Launch(self._packing_once(program, steps, {**own, **buffers, STATUS: status}), finish)
 
     def _packing_once(
-        self, program: Program, steps: list[Compiled], buffers: dict[str, Any]
+        self, program: Program, steps: _Stages[Compiled], buffers: dict[str, Any]
     ) -> Callable[[], float]:
         """Each launch has packed buffers of its own, since it may have other weights."""
         if not program.packed_buffers:
-            return self._link(steps, buffers)
+            return self._link(steps.timed, buffers)
         for name in sorted(program.packed_buffers - buffers.keys()):
             buffers[name] = self._scratch(program.scratch[name])
-        packing: list[Compiled] = []
-        timed: list[Compiled] = []
-        for step, compiled in zip(program.steps, steps, strict=True):
-            (packing if step.output.buffer in program.packed_buffers else timed).append(compiled)
-        pack, run = cache(self._link_packing(packing, buffers)), self._link(timed, buffers)
+        pack, run = cache(self._link_packing(steps.packing, buffers)), self._link(steps.timed, buffers)
 
         def pack_and_run() -> float:
             pack()
@@ -112,7 +121,7 @@ class LoweredKernel(Kernel, Generic[Compiled]):
 
     def _varied(
         self, window: Sequence[slice] | None, bounds: dict[str, Any]
-    ) -> tuple[Program, list[Compiled], dict[str, Any]]:
+    ) -> tuple[Program, _Stages[Compiled], dict[str, Any]]:
         problem = self._problem
         for name in bounds:
             allowed = name in RUN_TIME_ATTRIBUTES.get(problem.op, ())

@@ -9,13 +9,15 @@ from opconform.reference.arithmetic import ceil_div
 
 from .ir.formula import Reduction
 from .ir.loop import merge
-from .ir.primitives import ReduceColumns, ReduceRows
+from .ir.primitives import LONGEST_CHAIN, ReduceColumns, ReduceRows
 from .ir.program import Program
 from .ir.view import View
 
 # These keep every chain of additions well under the 4096 that a sum may be deep, and 8-bit sums in 32 bits.
 LONGEST_ROW, ROW_CHUNK = 16384, 8192
 LONGEST_COLUMN, SHORTEST_COLUMN = 512, 16
+VECTOR_BYTES = 16  # of a GPU
+LONGEST_SHARED_COLUMN = 4096  # which a GPU's work-group reduces in less time than a launch takes
 DIVISORS_TRIED = 256  # in search of a number of chunks that leaves no remainder
 
 
@@ -55,10 +57,38 @@ def _cut_column(length: int, elements: int, parallelism: int) -> list[_Chunks]:
     return cuts
 
 
-def _cut(source: View, parallelism: int) -> list[_Chunks]:
+def _divisors_near(length: int, wanted: int, longest: int) -> list[int]:
+    """Numbers of equal chunks of at most `longest`, the nearest to `wanted` first."""
+    fewest = ceil_div(length, longest)
+    wanted = max(wanted, fewest)
+    near = range(max(wanted // 2, fewest), wanted + DIVISORS_TRIED)
+    return sorted((n for n in near if length % n == 0), key=lambda n: abs(n - wanted))
+
+
+def _cut_evenly(source: View, parallelism: int) -> list[_Chunks]:
+    """For a GPU, which shares a long chunk among work-items, but takes a launch for each cut and each pass.
+
+    The list is empty if no fair number of chunks divides the length.
+    """
+    length, is_row = source.shape[-1], source.strides[-1] == source.itemsize
+    if length <= (LONGEST_ROW if is_row else LONGEST_SHARED_COLUMN):
+        return [_Chunks(1, length, pitch=1)]
+    if is_row:
+        counts = _divisors_near(length, ceil_div(length, ROW_CHUNK), LONGEST_ROW)
+        aligned = [n for n in counts if length // n * source.itemsize % VECTOR_BYTES == 0]
+        return [_Chunks(n, length // n, pitch=length // n) for n in (aligned or counts)[:1]]
+    wanted = min(parallelism * length // source.size, LONGEST_COLUMN, length // SHORTEST_COLUMN)
+    return [
+        _Chunks(n, length // n, pitch=1, step=n) for n in _divisors_near(length, wanted, LONGEST_CHAIN)[:1]
+    ]
+
+
+def _cut(p: Program, source: View) -> list[_Chunks]:
+    if p.gpu and (cuts := _cut_evenly(source, p.parallelism)):
+        return cuts
     if source.strides[-1] == source.itemsize:
         return _cut_row(source.shape[-1])
-    return _cut_column(source.shape[-1], source.size, parallelism)
+    return _cut_column(source.shape[-1], source.size, p.parallelism)
 
 
 def _reduced_axes_last(source: View, axes: Sequence[int]) -> View:
@@ -125,7 +155,7 @@ def reduce(
         return output
     source = _reduced_axes_last(source, axes)
     while True:
-        cuts = _cut(source, p.parallelism)
+        cuts = _cut(p, source)
         count, axis = sum(cut.number for cut in cuts), source.rank - 1
         if count == 1 and axis == output.rank:
             _add_pass(p, reduction, output.insert(axis, 1), source, cuts, extra, {"factor": 1.0} | parameters)

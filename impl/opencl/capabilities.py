@@ -31,6 +31,7 @@ class Capabilities(NamedTuple):
     argument_bytes: int = FULL_ARGUMENT_BYTES  # of all that one kernel takes
     rounds_to_nearest: bool = True  # or else f32 arithmetic rounds toward zero
     has_infinities: bool = True  # and NaN
+    has_fma: bool = False
 
     @property
     def has_int64(self) -> bool:
@@ -72,6 +73,7 @@ def capabilities_of(device: DeviceInfo, sub_group_size: int | None) -> Capabilit
         argument_bytes=device.max_parameter_size,
         rounds_to_nearest=bool(device.single_fp_config & cl.device_fp_config.ROUND_TO_NEAREST),
         has_infinities=bool(device.single_fp_config & cl.device_fp_config.INF_NAN),
+        has_fma=bool(device.single_fp_config & cl.device_fp_config.FMA),
     )
 
 

@@ -1,7 +1,7 @@
 """The built-in kernels on an OpenCL device."""
 
 import hashlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,25 @@ from opconform.reference.arithmetic import ceil_div
 from ..device import Buffer
 from ..errors import Unsupported
 from ..lowering import lower, lowered_operators
-from ..lowering.ir.fused import NormalizeRows
+from ..lowering.ir.fused import NormalizeColumns, NormalizeRows
 from ..lowering.ir.loop import Loop, flatten
-from ..lowering.ir.primitives import FEW_ROWS, Copy, MatMul, OuterProducts, Step, TopK, Transpose
+from ..lowering.ir.pixels import Blend
+from ..lowering.ir.primitives import (
+    FEW_ROWS,
+    LONGEST_CHAIN,
+    Copy,
+    MatMul,
+    OuterProducts,
+    ReduceColumns,
+    Step,
+    TopK,
+    Transpose,
+)
 from ..lowering.ir.sliding import ConvolveBytes
 from ..lowering.kernel import LoweredKernel
 from ..sources import source_hash
-from . import tuning
+from . import copies, tuning
+from .adaptation import adapted, least_group
 from .base import OpenCLBase
 from .info import DeviceInfo, compute_capability
 from .local_memory import local_bytes
@@ -32,11 +44,14 @@ from .sharing import (
     GPU_BATCH_EXCEPTIONS,
     SHARING,
     AttendInPieces,
+    BlendDown,
+    Copies,
     Interleave,
     MatVec,
     MatVecBytes,
-    NormalizeMedium,
+    NormalizeSharedColumns,
     NormalizeShort,
+    SharedColumns,
     TopKNarrow,
     VecMat,
 )
@@ -47,6 +62,10 @@ GPU_ELEMENTS_PER_UNIT = 2048  # in flight, to cover the latency of memory
 CPU_ELEMENTS_PER_UNIT = 256
 THINNEST_SQUARE = 8  # a transposition of fewer rows or columns would leave most of each square empty
 FEWEST_INTERLEAVED = 128  # rows; with fewer, most of a work-group would be idle
+FEW_COLUMNS = 1 << 19  # which do not fill a GPU with one work-item each
+SHALLOW = 8  # levels, which one work-item reduces as fast as several
+MOST_BLENDED_ROWS = 8  # for one work-item
+BLENDED_ELEMENTS = 1 << 20  # that the work-items of a blend should take at once
 
 
 def _recast(loop: Loop, primitive: type[Step]) -> Loop:
@@ -54,10 +73,32 @@ def _recast(loop: Loop, primitive: type[Step]) -> Loop:
     return flatten(primitive(*structs.astuple(loop.step)))
 
 
+def _in_runs_of_rows(step: Blend, gpu: bool) -> Loop:
+    height = step.output.shape[1]
+    most = min(max(step.output.size // BLENDED_ELEMENTS, 1), MOST_BLENDED_ROWS) if gpu else 1
+    run = max(rows for rows in range(1, most + 1) if height % rows == 0)
+    runs = step.with_views(lambda view: view.unfold(1, height // run, run).to_end(2))
+    # The source keeps its pixels as the depth, since their stride decides whether vectors are aligned.
+    return flatten(BlendDown(*structs.astuple(structs.replace(runs, source=runs.source.first(5)))))
+
+
+def _for_work_groups(loop: Loop) -> type[Step] | None:
+    """A GPU's own kernel for the step, if it has one."""
+    match loop.step:
+        case NormalizeRows() if loop.depth <= NormalizeShort.longest:
+            return NormalizeShort
+        case NormalizeColumns() if loop.depth <= LONGEST_CHAIN:
+            return NormalizeSharedColumns
+        case ReduceColumns() if loop.depth > SHALLOW and loop.step.output.size < FEW_COLUMNS:
+            return SharedColumns
+    return None
+
+
 def _narrowed(loop: Loop, gpu: bool) -> Loop:
-    if isinstance(loop.step, NormalizeRows) and gpu and loop.depth <= NormalizeMedium.longest:
-        held = NormalizeShort if loop.depth <= NormalizeShort.longest else NormalizeMedium
-        return _recast(loop, held)
+    if gpu and (primitive := _for_work_groups(loop)):
+        return _recast(loop, primitive)
+    if isinstance(loop.step, Blend):
+        return _in_runs_of_rows(loop.step, gpu)
     if isinstance(loop.step, MatMul) and loop.step.rows <= FEW_ROWS:
         return _recast(loop, VecMat if isinstance(loop.step, OuterProducts) else MatVec)
     if isinstance(loop.step, ConvolveBytes) and loop.step.rows <= FEW_ROWS:
@@ -99,16 +140,31 @@ class OpenCLKernel(LoweredKernel[Call]):
             device.parallelism,
             device.dialect.int64,
             matrix_dtypes=device.matrix_units.dtypes,
+            gpu=device.is_gpu,
         )
         self._require_reach(max(tensor.span for tensor in problem.tensors.values()))
         tuned = (v for v in dict.fromkeys(self.variants) if v.name in device.choices)
         self.variant = " ".join(f"{v.name}:group={v.group},width={v.width},batch={v.batch}" for v in tuned)
 
+    def _compile_all(self, steps: list[Step]) -> list[Call]:
+        launches = self._device.launches(steps, self._problem)
+        return [
+            self._compile_copies(loops) if len(loops) > 1 else self._compile(*loops) for loops in launches
+        ]
+
+    def _compile_copies(self, loops: list[Loop]) -> Call:
+        device = self._device
+        _, variant = device.fitted(loops[0])
+        self.variants.append(variant)
+        plans = [make_plan(loop, variant, device.compute_units) for loop in loops]
+        table = self._plan_buffer(b"".join(plan.packed for plan in plans))
+        arguments = copies.arguments([loop.step for loop in loops], plans, table)
+        sizes = (sum(plan.global_size for plan in plans),), (variant.group,)
+        return Call(device.render(variant), device.options_for(variant), variant.entry, arguments, *sizes)
+
     def _compile(self, loop: Loop) -> Call:
         device = self._device
-        loop, variant = device.fitted(
-            loop if device.matrix_units.take(loop) else _narrowed(loop, device.is_gpu)
-        )
+        loop, variant = device.fitted(loop)
         self.variants.append(variant)
         if isinstance(loop.step, AttendInPieces):
             self._plans |= {name: device.runtime.zeros(size) for name, size in loop.step.own_bytes.items()}
@@ -119,8 +175,9 @@ class OpenCLKernel(LoweredKernel[Call]):
 
     def _plan_argument(self, packed: bytes) -> str | bytes:
         """The bytes themselves, or the name of a buffer that holds them."""
-        if self._device.dialect.large_arguments:
-            return packed
+        return packed if self._device.dialect.large_arguments else self._plan_buffer(packed)
+
+    def _plan_buffer(self, packed: bytes) -> str:
         name = f"#plan_{hashlib.sha256(packed).hexdigest()[:16]}"
         self._plans[name] = self._device.allocate(np.frombuffer(packed, "u1"))
         return name
@@ -192,13 +249,27 @@ class OpenCLDevice(OpenCLBase):
     def _choice(self, loop: Loop) -> Choice:
         return self.choices.get(loop.signature.name) or self._default_choice(loop)
 
+    def launches(self, steps: Sequence[Step], problem: Problem) -> list[list[Loop]]:
+        """The loops that each of them runs."""
+
+        def loops(group: Sequence[Step]) -> list[Loop]:
+            if len(group) > 1:
+                return [_recast(flatten(step), Copies) for step in group]
+            loop = flatten(*group)
+            return [loop if self.matrix_units.take(loop) else _narrowed(loop, self.is_gpu)]
+
+        return list(map(loops, copies.in_launches(steps, problem.outputs if self.is_gpu else ())))
+
     def choices_for(self, problem: Problem) -> dict[str, Choice]:
         """The kernels that a problem needs, found without building them."""
         steps = lower(
-            problem, self.parallelism, self.dialect.int64, matrix_dtypes=self.matrix_units.dtypes
+            problem,
+            self.parallelism,
+            self.dialect.int64,
+            matrix_dtypes=self.matrix_units.dtypes,
+            gpu=self.is_gpu,
         ).steps
-        loops = (_narrowed(flatten(step), self.is_gpu) for step in steps)
-        tunable = (loop for loop in loops if not self.matrix_units.take(loop))
+        tunable = (loop for loop, *_ in self.launches(steps, problem) if not self.matrix_units.take(loop))
         return {loop.signature.name: self._choice(loop) for loop in tunable}
 
     def options_for(self, variant: Variant) -> str:
@@ -223,17 +294,19 @@ class OpenCLDevice(OpenCLBase):
         room = self.runtime.capabilities.local_memory
         raise Unsupported(f"the kernel {loop.signature.family} needs more than {room} bytes of local memory")
 
-    def _largest_variant(self, loop: Loop, least_group: int) -> Variant | None:
+    def _largest_variant(self, loop: Loop, fewest_items: int) -> Variant | None:
         """With a work-group that the device, its local memory and this very kernel allow."""
         choice, limits = self._choice(loop), self.runtime.capabilities
-        group = min(choice.group, power_of_two_at_most(limits.work_group_size))
-        while group >= least_group:
-            variant = Variant(
-                loop.signature, self.is_gpu, group, choice.width, choice.batch, self.byte_dot, self.dialect
-            )
+        chosen = Variant(
+            loop.signature, self.is_gpu, choice.group, choice.width, choice.batch, self.byte_dot, self.dialect
+        )
+        wanted = adapted(loop, chosen)
+        group = min(wanted.group, power_of_two_at_most(limits.work_group_size))
+        while group >= max(fewest_items, least_group(loop, wanted)):
+            variant = wanted._replace(group=group)
             if local_bytes(render(variant)) <= limits.local_memory:
                 kernel = self.runtime.kernel(self.render(variant), self.options_for(variant), variant.entry)
-                if group <= self.runtime.group_limit(kernel):
+                if variant.declares_group or group <= self.runtime.group_limit(kernel):
                     return variant
             group //= 2
         return None

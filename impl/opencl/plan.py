@@ -3,13 +3,16 @@
 import struct
 from typing import NamedTuple
 
-from opconform.reference.arithmetic import ceil_div, round_up
+from opconform.reference.arithmetic import ceil_div
 
 from ..errors import Unsupported
 from ..lowering.ir.loop import MAX_AXES, Loop
 from .profile import NO_INT64
 from .sharing import Row, sharing_of
-from .source import Variant
+from .source import Variant, power_of_two_at_least
+
+LINE_BYTES, SECTOR_BYTES = 128, 32  # of a GPU's caches
+GROUPS_PER_UNIT = 4  # that keep a GPU busy
 
 
 class Plan(NamedTuple):
@@ -18,7 +21,7 @@ class Plan(NamedTuple):
     local_size: int
 
 
-def _is_aligned(loop: Loop, lanes: int) -> bool:
+def is_aligned(loop: Loop, lanes: int) -> bool:
     """Whether every operand that is read or written in vectors starts each of its rows on one."""
     outer = list(loop.strides[:-1])
     if loop.step.along_depth:
@@ -39,7 +42,7 @@ def _divisor(extent: int) -> tuple[int, int, int]:
     return extent, (((1 << shift) - extent) << 32) // extent + 1, shift
 
 
-def _pack(loop: Loop, row: Row, per_row: int, items: int, int64: bool) -> bytes:
+def _pack(loop: Loop, row: Row, per_row: int, items: int, columns_shift: int, int64: bool) -> bytes:
     longs = [view.offset for view in loop.views]
     for strides in reversed(loop.strides):
         longs += strides
@@ -52,7 +55,7 @@ def _pack(loop: Loop, row: Row, per_row: int, items: int, int64: bool) -> bytes:
     extents += [1] * (MAX_AXES - len(extents))
     words = [word for extent in extents for word in _divisor(extent)]
     outermost = max(len(loop.shape) - 1, 1)
-    words += [outermost, items, 0]
+    words += [outermost, items, columns_shift]
     if int64:
         layout = struct.pack(f"{len(longs)}q{len(words)}I", *longs, *words)
         return layout + loop.signature.pack_parameters(loop.step)
@@ -64,12 +67,22 @@ def _pack(loop: Loop, row: Row, per_row: int, items: int, int64: bool) -> bytes:
         raise Unsupported(f"{NO_INT64}, and a stride or an extent needs them") from None
 
 
+def _columns_per_group(loop: Loop, variant: Variant, columns: int, compute_units: int) -> int:
+    """The fewest that fill a cache line, but with no more sharers than have a batch or fill the device."""
+    column_bytes = variant.lanes * loop.views[1].itemsize
+    has_many_lines = columns * column_bytes >= LINE_BYTES * compute_units // 2
+    coalesced = min((LINE_BYTES if has_many_lines else SECTOR_BYTES) // column_bytes, columns)
+    to_fill_device = ceil_div(GROUPS_PER_UNIT * compute_units * variant.group, columns)
+    sharers = power_of_two_at_least(min(ceil_div(loop.depth, variant.batch), to_fill_device))
+    return min(max(power_of_two_at_least(coalesced), variant.group // sharers), variant.group)
+
+
 def make_plan(loop: Loop, variant: Variant, compute_units: int) -> Plan:
     sharing = sharing_of(loop, variant)
     length = loop.depth if loop.step.along_depth else loop.columns
     # The body takes whole vectors. The tail has the rest, with any stride or alignment.
     vectors, tail = 0, length
-    if sharing.takes_vectors(loop, variant) and (not variant.gpu or _is_aligned(loop, variant.lanes)):
+    if sharing.takes_vectors(loop, variant) and (not variant.gpu or is_aligned(loop, variant.lanes)):
         vectors, tail = divmod(length, variant.lanes)
     row = Row(vectors, tail, length, few_rows=loop.rows < compute_units * variant.group)
     per_row = sharing.per_row(row, variant)
@@ -80,8 +93,11 @@ def make_plan(loop: Loop, variant: Variant, compute_units: int) -> Plan:
         items = loop.rows * per_row * local_size
     else:
         local_size = variant.group
-        items = ceil_div(loop.rows, sharing.rows_each) * per_row
+        items = ceil_div(loop.rows, variant.rows_each) * per_row
+    per_group = local_size
+    if sharing.shares_columns:
+        per_group = _columns_per_group(loop, variant, items, compute_units)
     if items + local_size > 2**31:
         raise Unsupported("it needs more than 2^31 work-items")
-    packed = _pack(loop, row, per_row, items, variant.dialect.int64)
-    return Plan(packed, round_up(items, local_size), local_size)
+    packed = _pack(loop, row, per_row, items, per_group.bit_length() - 1, variant.dialect.int64)
+    return Plan(packed, ceil_div(items, per_group) * local_size, local_size)

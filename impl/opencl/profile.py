@@ -17,11 +17,14 @@ class Dialect(NamedTuple):
     int64: bool = True
     rounds_to_nearest: bool = True
     large_arguments: bool = True  # or else its `Plan` lies in a buffer
+    fuses: bool = False  # `fma` is one instruction, and rounds to nearest
     ptx: int = 0  # the compute capability of an NVIDIA GPU, as 90 for 9.0. Its compiler takes inline PTX
 
 
 def dialect_of(device: Capabilities) -> Dialect:
-    return Dialect(device.has_int64, device.rounds_to_nearest, device.argument_bytes >= FULL_ARGUMENT_BYTES)
+    large_arguments = device.argument_bytes >= FULL_ARGUMENT_BYTES
+    fuses = device.has_fma and device.rounds_to_nearest
+    return Dialect(device.has_int64, device.rounds_to_nearest, large_arguments, fuses)
 
 
 def with_narrow_indices(source: str) -> str:

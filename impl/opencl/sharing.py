@@ -8,6 +8,7 @@ from opconform.reference.arithmetic import ceil_div, round_up
 
 from ..lowering.ir.blocks import BlockProducts
 from ..lowering.ir.fused import Attend, NormalizeColumns, NormalizeRows, Rotate
+from ..lowering.ir.grouped import Moments, QuantizeRows, Standardize
 from ..lowering.ir.loop import Loop
 from ..lowering.ir.pixels import Blend, Pool
 from ..lowering.ir.primitives import (
@@ -26,7 +27,7 @@ from ..lowering.ir.primitives import (
 )
 from ..lowering.ir.sliding import PANEL, Convolve, ConvolveBytes, Depthwise, DepthwiseBytes, Sliding
 from ..lowering.ir.view import View
-from .source import COLUMN_SLOTS, PIXELS_EACH, SMALLEST_SQUARES, Variant
+from .source import COLUMN_SLOTS, SMALLEST_SQUARES, Variant
 from .tiles import WARP, AttentionTiling, ProductTiling
 
 CPU_RUN = 8192  # elements for one work-item of a CPU
@@ -80,14 +81,32 @@ class NormalizeShort(NormalizeRows, frozen=True):
     """Rows that are short enough to stay in the registers of a GPU's work-group."""
 
     name = "normalize_short"
-    longest: ClassVar[int] = 4096
+    longest: ClassVar[int] = 32768
 
 
-class NormalizeMedium(NormalizeShort, frozen=True):
-    """The same with twice the work-items, which would slow shorter rows down."""
+class SharedColumns(ReduceColumns, frozen=True):
+    """So few that a GPU has several work-items for each."""
 
-    name = "normalize_medium"
-    longest = 8192
+    name = "shared_columns"
+
+
+class NormalizeSharedColumns(NormalizeColumns, frozen=True):
+    """Likewise. Each of its sums is one chain of additions."""
+
+    name = "normalize_shared_columns"
+
+
+class Copies(Copy, frozen=True):
+    """One of several that share a launch."""
+
+    name = "copies"
+    most: ClassVar[int] = 9
+
+
+class BlendDown(Blend, frozen=True):
+    """The depth is a run of the output's rows."""
+
+    writes_depth = True
 
 
 class AttendInPieces(Attend, frozen=True):
@@ -139,10 +158,6 @@ def _if_taps_align(loop: Loop, variant: Variant) -> bool:
     return not variant.gpu or loop.columns % variant.lanes == 0
 
 
-def _if_no_tail(loop: Loop, variant: Variant) -> bool:
-    return loop.depth % variant.lanes == 0
-
-
 def _if_partners_align(loop: Loop, variant: Variant) -> bool:
     assert isinstance(loop.step, Rotate)
     return not variant.gpu or loop.step.gap == 1 or loop.step.gap % variant.lanes == 0
@@ -192,8 +207,18 @@ def _one_tree(row: Row, variant: Variant) -> int:
 
 
 def _many_trees(row: Row, variant: Variant) -> int:
-    """Every winner of a top-k costs a tree, so it stays small."""
+    """Every winner of a top-k costs a join, so it stays small."""
+    if variant.gpu:
+        return _tree(row, variant, 2 * variant.batch)
     return _tree(row, variant, 16 if row.few_rows else 128)
+
+
+def _one_holding_tree(row: Row, variant: Variant) -> int:
+    return _tree(row, variant, variant.batch)
+
+
+def _one_column_each(row: Row, variant: Variant) -> int:
+    return row.vectors
 
 
 def _tile_side(variant: Variant) -> int:
@@ -238,7 +263,8 @@ class Sharing(NamedTuple):
     cpu_group: int = 16
     tile_side: Callable[[Variant], int] | None = None  # rows, if a work-group takes a tile of outputs
     tile_items: Callable[[Variant], int] = attrgetter("tile_items")  # of such a work-group
-    rows_each: int = 1  # that a work-item takes, if it does not
+    has_tail: bool = True  # or else it is built for scalars, unless rows are whole and aligned vectors
+    shares_columns: bool = False  # several work-items take the place of each, and share its depth
 
 
 class Fallback(NamedTuple):
@@ -249,8 +275,12 @@ class Fallback(NamedTuple):
 
 
 _ALONE = Sharing(_never, _a_group_for_each_panel, tile_side=lambda variant: 1, tile_items=lambda variant: 1)
+_SHARED_COLUMNS = Sharing(
+    _always, _one_column_each, gpu_group=256, gpu_batch=4, has_tail=False, shares_columns=True
+)
 SHARING: dict[type[Step], Sharing] = {
     Copy: Sharing(_if_plain_copy, _a_batch_each),
+    Copies: Sharing(_if_plain_copy, _a_batch_each),
     Transpose: Sharing(
         _never, _a_group_for_each_square, gpu_group=256, cpu_group=64, tile_side=attrgetter("transposed_side")
     ),
@@ -259,19 +289,23 @@ SHARING: dict[type[Step], Sharing] = {
     ),
     Gather: Sharing(_if_plain_copy, _a_batch_each),
     Pool: Sharing(_always, _a_batch_or_a_scalar),
-    Blend: Sharing(_always, _a_batch_or_a_scalar),
+    BlendDown: Sharing(_always, _a_batch_or_a_scalar, gpu_batch=1),
     Search: Sharing(_never, _a_batch_each),
     Map: Sharing(_always, _a_batch_each),
     ReduceRows: Sharing(_always, _one_tree, gpu_group=64, gpu_batch=8),
     ReduceColumns: Sharing(_always, _whole_columns, gpu_batch=4),
-    TopK: Sharing(_never, _many_trees, gpu_batch=8),
+    SharedColumns: _SHARED_COLUMNS,
+    Moments: _SHARED_COLUMNS,
+    Standardize: _SHARED_COLUMNS,
+    QuantizeRows: Sharing(_always, _one_tree, gpu_batch=4),
+    TopK: Sharing(_always, _many_trees, gpu_group=256, gpu_batch=8, has_tail=False),
     TopKNarrow: Sharing(_never, _many_trees),
     MatMul: Sharing(_never, _a_group_for_each_tile, gpu_group=256, cpu_group=64, tile_side=_tile_side),
     OuterProducts: Sharing(_never, _a_group_for_each_tile, gpu_group=256, cpu_group=64, tile_side=_tile_side),
     Convolve: Sharing(_never, _a_group_for_each_tile, gpu_group=256, cpu_group=64, tile_side=_tile_side),
-    Depthwise: Sharing(_if_pixels_align, _one_load_each, rows_each=PIXELS_EACH),
+    Depthwise: Sharing(_if_pixels_align, _one_load_each),
     ConvolveBytes: Sharing(_never, _a_group_for_each_tile, gpu_group=256, cpu_group=64, tile_side=_tile_side),
-    DepthwiseBytes: Sharing(_if_pixels_align, _one_load_each, rows_each=PIXELS_EACH),
+    DepthwiseBytes: Sharing(_if_pixels_align, _one_load_each),
     MatVecBytes: Sharing(_never, _a_group_for_each_panel, gpu_group=256, tile_side=lambda variant: 1),
     ConvolveAlone: _ALONE,
     ConvolveBytesAlone: _ALONE,
@@ -293,9 +327,9 @@ SHARING: dict[type[Step], Sharing] = {
     ),
     Fold: Sharing(_if_taps_align, _one_load_each),
     NormalizeRows: Sharing(_always, _one_tree, gpu_group=256, gpu_batch=4),
-    NormalizeShort: Sharing(_if_no_tail, _one_tree, gpu_batch=4),
-    NormalizeMedium: Sharing(_if_no_tail, _one_tree, gpu_group=256, gpu_batch=4),
+    NormalizeShort: Sharing(_always, _one_holding_tree, gpu_batch=4, has_tail=False),
     NormalizeColumns: Sharing(_always, _one_load_each),
+    NormalizeSharedColumns: _SHARED_COLUMNS,
     Rotate: Sharing(_if_partners_align, _one_load_each),
     Attend: Sharing(_never, _a_group_for_each_block_of_queries, cpu_group=64),
 }
@@ -307,8 +341,7 @@ FALLBACKS: dict[type[Step], Fallback] = {
     Convolve: Fallback(ConvolveAlone),
     ConvolveBytes: Fallback(ConvolveBytesAlone),
     MatVecBytes: Fallback(ConvolveBytesAlone),
-    NormalizeShort: Fallback(NormalizeRows, least_group=64),  # with fewer, a row overflows their registers
-    NormalizeMedium: Fallback(NormalizeRows, least_group=64),
+    NormalizeShort: Fallback(NormalizeRows, least_group=1),
 }
 
 

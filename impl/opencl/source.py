@@ -11,10 +11,10 @@ from ..errors import Unsupported
 from ..lowering.ir.blocks import RUN, STRIP
 from ..lowering.ir.decoding import Decoding
 from ..lowering.ir.elements import RAW, Element
-from ..lowering.ir.encodings import CODECS, REQUANTIZED, key_position, ordering, ordering_key
+from ..lowering.ir.encodings import CODECS, REQUANTIZED, key_position, nearest, ordering, ordering_key
 from ..lowering.ir.expression import Variable
 from ..lowering.ir.formula import Formula, Reduction
-from ..lowering.ir.fused import Attend, finite_shift, masked
+from ..lowering.ir.fused import Attend, NormalizeRows, finite_shift, masked
 from ..lowering.ir.loop import MAX_AXES
 from ..lowering.ir.normalization import Normalization, greater, weight
 from ..lowering.ir.primitives import TopK
@@ -26,7 +26,6 @@ from .tiles import Tiling
 
 KERNELS = Path(__file__).parent / "kernels"
 COLUMN_SLOTS = 256  # vectors of accumulators that a work-item of a CPU keeps
-PIXELS_EACH = 4  # of a depthwise convolution, for one work-item
 SMALLEST_SQUARES = 4  # work-items, in a work-group of four squares
 _TABLES = ("windows", "row_taps", "column_taps")  # operands whose 64-bit words are indices
 _TEMPLATES = jinja2.Environment(
@@ -77,6 +76,7 @@ class Variant(NamedTuple):
     byte_dot: ByteDot = "portable"
     dialect: Dialect = Dialect()
     tiling: Tiling | None = None  # of a kernel for matrix units
+    rows_each: int = 1  # that a work-item takes
 
     @property
     def name(self) -> str:
@@ -94,6 +94,15 @@ class Variant(NamedTuple):
             return self.width
         vector_bytes = 16 if self.gpu else 4 * self.width
         return vector_bytes // self.signature.elements["output"].itemsize
+
+    @property
+    def declares_group(self) -> bool:
+        """NVIDIA's driver reports 256 as the limit of every kernel, but builds for a declared size."""
+        return (
+            bool(self.dialect.ptx)
+            and self.group > 256
+            and issubclass(self.signature.primitive, NormalizeRows)
+        )
 
     @property
     def tail_batch(self) -> int:
@@ -114,7 +123,8 @@ class Variant(NamedTuple):
     @property
     def transposed_side(self) -> int:
         """Of the square that such a work-group transposes."""
-        return min(8 * self.side, 256 // self.signature.elements["output"].itemsize)
+        itemsize = self.signature.elements["output"].itemsize
+        return min((16 if itemsize == 1 and self.gpu else 8) * self.side, 256 // itemsize)
 
     @property
     def interleaved_rows(self) -> int:
@@ -141,6 +151,10 @@ class Variant(NamedTuple):
 
 def power_of_two_at_most(limit: int) -> int:
     return 1 << (limit.bit_length() - 1)
+
+
+def power_of_two_at_least(limit: int) -> int:
+    return 1 << max(limit - 1, 0).bit_length()
 
 
 def _operand(element: Element, is_written: bool) -> Operand:
@@ -176,6 +190,7 @@ def _arithmetic(signature: Signature) -> dict[str, Any]:
             "term": Function("term", term),
             "combine": Function("combine", combine),
             "finish": Function("finish", finish),
+            "code": Function("code", nearest(Variable("x", "f32") / Variable("scale", "f32"))),
             "traits": signature.arithmetic,
         }
     if isinstance(signature.arithmetic, Normalization):
@@ -200,6 +215,7 @@ def _arithmetic(signature: Signature) -> dict[str, Any]:
     if signature.primitive is TopK:
         x = Variable("x", signature.elements["source"].register)
         return {
+            "order": Function("order", ordering(x)),
             "key": Function("key", ordering_key(x, Variable("position", "u32"))),
             "key_position": Function("key_position", key_position(Variable("key", "s64"))),
         }
@@ -243,6 +259,7 @@ def _filled_template(variant: Variant, arithmetic: dict[str, Any]) -> str:
         byte_dot=variant.byte_dot,
         dialect=variant.dialect,
         group=variant.group,
+        declares_group=variant.declares_group,
         tile_items=variant.tile_items,
         lanes=variant.lanes,
         batch=variant.batch if variant.gpu else 1,
@@ -250,7 +267,7 @@ def _filled_template(variant: Variant, arithmetic: dict[str, Any]) -> str:
         # A GPU gives a row so many work-items that none needs a loop, unless they must join their results.
         single_iteration=variant.gpu and not signature.primitive.along_depth,
         panel=PANEL,
-        pixels_each=PIXELS_EACH,
+        pixels_each=variant.rows_each,
         side=variant.side,
         transposed_side=variant.transposed_side,
         interleaved_rows=variant.interleaved_rows,

@@ -257,16 +257,15 @@ def test_any_subscript(cpu, entries, ellipsis_at):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("k", [1, 2, 3])
+@pytest.mark.parametrize("k", [9, 10, 11])
 def test_the_suite_sees_a_last_row_lost_at_any_place_in_an_unrolled_loop(gpu_shaped, monkeypatch, k):
     cases = [case for case in kept_cases("standard", ["instance_norm"]) if "x1x19" in case.id]
     cases = [case for case in cases if case.revision == 1]
     assert failures(gpu_shaped, cases) == []
 
     def losing(variant):
-        guard = f"if (level + {k} < depth) total = combine{variant.lanes}("
-        wrong = guard.replace("<", "+ 1 <") if "deviation" in variant.name else guard
-        return render(variant).replace(guard, wrong)
+        guard = f"if (x + {k} * step < last) part_sum +="
+        return render(variant).replace(guard, guard.replace("<", "+ 1 <"))
 
     monkeypatch.setattr(gpu_shaped, "render", losing)
     assert {failure.split("/")[1] for failure in failures(gpu_shaped, cases)} == {"f16", "f32"}

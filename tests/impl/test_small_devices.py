@@ -63,7 +63,7 @@ def test_a_kernel_that_cannot_fit_is_skipped_with_the_reason(pocl):
 
 def test_without_int64_only_such_tensors_are_skipped(pocl):
     cases = [first_case("top_k", "f32/"), first_case("max_pool2d", "f32/"), first_case("pad", "s64/")]
-    skipped = {cases[-1].id: f"skip: {NO_INT64}, which the kernel copy needs"}
+    skipped = {cases[-1].id: f"skip: {NO_INT64}, which the kernel copies needs"}
     assert not_passed(small_device(pocl, **EMBEDDED), cases) == skipped
 
 

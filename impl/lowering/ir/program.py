@@ -28,6 +28,7 @@ class Program:
         int64: bool = True,
         takes_panels: bool = False,
         matrix_dtypes: frozenset[str] = frozenset(),
+        gpu: bool = False,
     ) -> None:
         self.problem = problem
         self.attrs = problem.attrs
@@ -35,6 +36,7 @@ class Program:
         self.int64 = int64
         self.takes_panels = takes_panels
         self.matrix_dtypes = matrix_dtypes
+        self.gpu = gpu
         self.steps: list[Step] = []
         self.scratch: dict[str, int] = {}  # sizes in bytes
         self.packed_buffers: set[str] = set()  # of those, the ones that follow from constant inputs alone

@@ -10,6 +10,7 @@ from ..ir.elements import Element
 from ..ir.encodings import nearest
 from ..ir.expression import Expr, Input, Parameter, absolute, clamp, where
 from ..ir.formula import Reduction, formula, formula_with
+from ..ir.grouped import QuantizeRows
 from ..ir.loop import merge
 from ..ir.primitives import (
     FEW_ROWS,
@@ -24,7 +25,7 @@ from ..ir.primitives import (
 from ..ir.program import Lowering, Program
 from ..ir.view import View
 from ..panels import in_panels
-from ..passes import LONGEST_COLUMN, reduce
+from ..passes import LONGEST_COLUMN, LONGEST_ROW, reduce
 from .byte_products import Coding, byte_matmul, quantized_coding
 from .conversions import cast
 from .reductions import MAXIMUM, Sum
@@ -58,6 +59,14 @@ class AbsoluteMaximum(Reduction):
         return MAXIMUM
 
 
+class RowScale(AbsoluteMaximum):
+    name = "row_scale"
+    selects = False
+
+    def finish(self, total: Expr, output: Element) -> Expr:
+        return _scale_for(total)
+
+
 class ClampedSum(Sum):
     name = "clamped_sum"
 
@@ -76,11 +85,16 @@ class BiasedSum(ClampedSum):
 
 
 ABSOLUTE_MAXIMUM, CLAMPED_SUM, BIASED_SUM = AbsoluteMaximum(), ClampedSum(), BiasedSum()
+ROW_SCALE = RowScale()
+
+
+def _scale_for(largest: Expr) -> Expr:
+    return where(largest.equals(0), 1, largest / 127)
 
 
 @formula_with(one_row=True)
 def row_scale(largest: Expr) -> Expr:
-    return where(largest.equals(0), 1, largest / 127)
+    return _scale_for(largest)
 
 
 @formula
@@ -204,16 +218,17 @@ def float_matmul(
     )
 
 
-def _quantize_rows(p: Program, codes: View, rows: View) -> View:
-    """Returns each row's scale, in f32."""
-    largest = reduce(p, ABSOLUTE_MAXIMUM, p.temporary("f32", rows.shape[:1]), rows, [1])
-    scale = p.map(row_scale, p.temporary("f32", largest.shape), largest)
-    p.map(quantize, codes, rows, scale.insert(1, 1))
-    return scale
+def _quantize_rows(p: Program, codes: View, scales: View, rows: View) -> View:
+    if p.gpu and rows.shape[1] <= LONGEST_ROW:
+        return p.add(QuantizeRows(scales, ROW_SCALE, rows, None, {}, codes))
+    largest = reduce(p, ABSOLUTE_MAXIMUM, p.temporary("f32", scales.shape), rows, [1])
+    exact = p.map(row_scale, scales if scales.dtype == "f32" else p.temporary("f32", scales.shape), largest)
+    p.map(quantize, codes, rows, exact.insert(1, 1))
+    return scales if exact == scales else p.map(cast, scales, exact)
 
 
 def quantize_symmetric(p: Program) -> None:
-    p.map(cast, p["scale_factor"], _quantize_rows(p, p["output"], p["input"]))
+    _quantize_rows(p, p["output"], p["scale_factor"], p["input"])
 
 
 def matmul_s8(p: Program) -> None:
@@ -236,7 +251,7 @@ def fully_connected(p: Program) -> None:
 def fully_connected_hybrid(p: Program) -> None:
     output, rows = p["output"], _flattened_input(p)
     codes = p.temporary("s8", rows.shape)
-    scale = _quantize_rows(p, codes, rows).insert(1, 1)
+    scale = _quantize_rows(p, codes, p.temporary("f32", rows.shape[:1]), rows).insert(1, 1)
     sums = _integer_matmul(p, p.temporary("s32", output.shape), codes, p["weights"].codes())
     bias = bias_or_zeros(p, output.dtype)
     low, high = ACTIVATIONS[p.attrs["activation"]]

@@ -1,12 +1,14 @@
 """Softmax and the norms of transformers, each as one fused step."""
 
 import math
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from opconform.reference.dtypes import STORAGE
 
+from ..ir.elements import Element
+from ..ir.encodings import quantized
 from ..ir.expression import LOG2_E, Expr, Input, Parameter, at_most, exp2, log, multiply_add, sqrt
 from ..ir.formula import Formula, Reduction, formula
 from ..ir.fused import NormalizeColumns, NormalizeRows
@@ -60,6 +62,21 @@ class LogSoftmax(Softmax):
 
     def result(self, x: Expr, center: Expr, spread: Expr, gamma: Expr, beta: Expr) -> Expr:
         return _exponent(x, center) - spread
+
+
+class SoftmaxOfCodes(Softmax):
+    """Its `sharpness` includes the input's scale, and the zero point cancels."""
+
+    scales_terms = False
+
+    def __init__(self, output: Element) -> None:
+        self.output = output
+
+    def result(self, x: Expr, center: Expr, spread: Expr, gamma: Expr, beta: Expr) -> Expr:
+        return quantized(super().result(x, center, spread, gamma, beta), self.output)
+
+
+_softmax_of_codes = cache(SoftmaxOfCodes)
 
 
 class RmsNorm(Normalization):
@@ -141,6 +158,12 @@ def _of_floats(normalization: Normalization, last_pass: Formula, p: Program, *vi
 def _softmax(normalization: Normalization, last_pass: Formula, p: Program) -> None:
     if p["input"].element.kind != "quantized":
         _of_floats(normalization, last_pass, p, p["output"], p["input"])
+        return
+    output, source = (p[name].to_end(p.attrs["axis"] % p[name].rank) for name in ("output", "input"))
+    if p.gpu and output.strides[-1] == source.strides[-1] == 1:
+        parameters = p.quantization("input")
+        parameters["sharpness"] = p.attrs["beta"] * parameters["input0_scale"]
+        p.add(NormalizeRows(output, _softmax_of_codes(output.element), source, None, None, parameters))
         return
     scores, shares = (p.temporary("f32", p["input"].shape) for _ in range(2))
     p.map(cast, scores, p["input"], **p.quantization("input"))

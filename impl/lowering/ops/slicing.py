@@ -1,6 +1,7 @@
 """Slicing, padding and splitting, as strided copies."""
 
 import math
+from itertools import product
 
 import numpy as np
 
@@ -62,8 +63,31 @@ def filler(p: Program, value: float) -> View:
     return p.constant(output.name, np.array(code, storage))
 
 
+def _mirrored_from_input(p: Program, skipped: int) -> None:
+    """In more pieces, but none reads another, so that a GPU can copy them all at once."""
+
+    def pieces(extent: int, before: int, after: int) -> list[tuple[int, int, int, int]]:
+        """Each is its start in the output, its start in the input, its extent, and the input's step."""
+        borders = [(0, before - 1 + skipped, before, -1), (before + extent, extent - 1 - skipped, after, -1)]
+        return [(before, 0, extent, 1), *(border for border in borders if border[2])]
+
+    axes = (
+        pieces(extent, *margins)
+        for extent, margins in zip(p["input"].shape, p.attrs["paddings"], strict=True)
+    )
+    for box in product(*axes):
+        target, source = p["output"], p["input"]
+        for axis, (start, origin, extent, step) in enumerate(box):
+            target, source = target.part(axis, start, extent), source.part(axis, origin, extent, step)
+        p.copy(target, source)
+
+
 def pad(p: Program) -> None:
     source, paddings, mode = p["input"], p.attrs["paddings"], p.attrs["mode"]
+    skipped = 1 if mode == "reflect" else 0  # a reflection does not repeat the edge
+    if p.gpu and mode != "constant" and sum(map(any, paddings)) <= 2:
+        _mirrored_from_input(p, skipped)
+        return
     # Each slab is whole along the axes before its own, and has the input's extent along the others.
     slabs = [p["output"]]
     for axis in reversed(range(source.rank)):
@@ -71,7 +95,6 @@ def pad(p: Program) -> None:
         slabs.append(slabs[-1].part(axis, before, source.shape[axis]))
     p.copy(slabs.pop(), source)
     value = filler(p, p.attrs["value"])
-    skipped = 1 if mode == "reflect" else 0  # a reflection does not repeat the edge
     for axis, (before, after) in enumerate(paddings):
         slab = slabs.pop()
         end = before + source.shape[axis]

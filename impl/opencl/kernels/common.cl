@@ -16,7 +16,7 @@ typedef struct {
     Share body, tail;
     long tail_begin;
     Axis axis[{{ max_axes }}];
-    uint outermost, items, padding;
+    uint outermost, items, columns_shift;
 {% if parameters %}
     struct {
 {% for name, type in parameters.items() %}
@@ -42,6 +42,9 @@ uint peel(uint *rest, Axis axis) {
 {% endmacro %}
 
 {% macro signature() %}
+{% if declares_group %}
+__attribute__((reqd_work_group_size({{ group }}, 1, 1)))
+{% endif %}
 kernel void {{ entry }}(
 {% for name, operand in operands.items() %}
     global {{ "" if operand.is_written else "const " }}char *restrict {{ name }},
@@ -79,8 +82,8 @@ kernel void {{ entry }}(
 {% endmacro %}
 
 {# Moves these operands to the work-item's row, and declares `item`: its number among those that share the row. #}
-{% macro locate(names=operands, one_row=false) %}
-    uint rest = get_global_id(0);
+{% macro locate(names=operands, one_row=false, number="get_global_id(0)") %}
+    uint rest = {{ number }};
     const uint item = peel(&rest, p.axis[0]);
 {% for name in names %}
     {{ name }} += p.offset.{{ name }};
@@ -197,7 +200,14 @@ load{{ n }}_{{ name }}({{ address(name, x, n) }})
 {{ encode.define(n) }}
 {% endif %}
 void store{{ n }}(global char *at, {{ output.register }}{{ n }} value) {
-{% if output.dtype == "f16" and n %}
+{% if output.dtype in ("f16", "bf16") and n and rounds and dialect.ptx >= 80 %}
+{% set pairs = n // 2 if n > 2 else "" %}
+    uint {% for i in range(n // 2) %}pair{{ i }}{{ ", " if not loop.last }}{% endfor %};
+{% for i in range(n // 2) %}
+    asm("cvt.rn.{{ output.dtype }}x2.f32 %0, %1, %2;" : "=r"(pair{{ i }}) : "f"(value.s{{ 2 * i + 1 }}), "f"(value.s{{ 2 * i }}));
+{% endfor %}
+    *(global uint{{ pairs }} *)at = (uint{{ pairs }})({% for i in range(n // 2) %}pair{{ i }}{{ ", " if not loop.last }}{% endfor %});
+{% elif output.dtype == "f16" and n %}
     // Through private memory, as in the loads.
     ushort{{ n }} bits;
     vstore_half{{ n }}{{ mode }}(value, 0, (half *)&bits);
@@ -231,6 +241,68 @@ void store{{ n }}(global char *at, {{ output.register }}{{ n }} value) {
         if (item < gap)
             shared[get_local_id(0)] = {{ combine }}(shared[get_local_id(0)], shared[get_local_id(0) + gap]);
     }
+{% endmacro %}
+
+{# Combines the lanes of a vector in pairs. #}
+{% macro across_lanes(combine, vector, n, first=0) -%}
+{% if not n %}{{ vector }}
+{%- elif n == 1 %}{{ vector }}.s{{ first }}
+{%- else %}{{ combine }}({{ across_lanes(combine, vector, n // 2, first) }}, {{ across_lanes(combine, vector, n // 2, first + n // 2) }})
+{%- endif %}
+{%- endmacro %}
+
+{% set has_warps = dialect.ptx >= 70 and group >= 32 %}
+{# What `join` needs for a type of so many words: the value of the work-item whose number differs by `bit`. #}
+{% macro shuffle(type, words) %}
+{% if has_warps %}
+uint shuffled_word(uint word, uint bit) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, 0xFFFFFFFF;" : "+r"(word) : "r"(bit));
+    return word;
+}
+
+{{ type }} shuffled({{ type }} value, uint bit) {
+{% if words == 1 %}
+    return as_{{ type }}(shuffled_word(as_uint(value), bit));
+{% else %}
+    const uint{{ words }} words = as_uint{{ words }}(value);
+    return as_{{ type }}((uint{{ words }})({% for i in range(words) %}shuffled_word(words.s{{ i }}, bit){{ ", " if not loop.last }}{% endfor %}));
+{% endif %}
+}
+{% endif %}
+{% endmacro %}
+
+{% macro join_in_warp(value, combine, width, most) %}
+    _Pragma("unroll") for (uint bit = 1; bit < {{ most }}; bit <<= 1)
+        if (bit < {{ width }}) {{ value }} = {{ combine }}({{ value }}, shuffled({{ value }}, bit));
+{% endmacro %}
+
+{# Combines a variable of each work-item of a row, and leaves the result in all of them. `slots` is local memory. #}
+{% macro join(value, combine, slots) %}
+{% if has_warps %}
+{{ join_in_warp(value, combine, "p.axis[0].extent", 32) }}
+    if (p.axis[0].extent > 32) {
+        const uint warps = p.axis[0].extent >> 5;
+        if ((item & 31) == 0) {{ slots }}[get_local_id(0) >> 5] = {{ value }};
+        barrier(CLK_LOCAL_MEM_FENCE);
+        {{ value }} = {{ slots }}[((get_local_id(0) - item) >> 5) + (item & (warps - 1))];
+{{ join_in_warp(value, combine, "warps", group // 32) }}
+    }
+{% else %}
+{% set radix = 8 %}
+    {{ slots }}[get_local_id(0)] = {{ value }};
+    for (uint width = p.axis[0].extent; width > 1;) {
+        const uint gap = max(width / {{ radix }}, 1u);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (item < gap) {
+            _Pragma("unroll") for (uint k = 1; k < {{ radix }}; k++)
+                if (k * gap < width) {{ value }} = {{ combine }}({{ value }}, {{ slots }}[get_local_id(0) + k * gap]);
+            {{ slots }}[get_local_id(0)] = {{ value }};
+        }
+        width = gap;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    {{ value }} = {{ slots }}[get_local_id(0) - item];
+{% endif %}
 {% endmacro %}
 
 {# Applies the addend and the activation of a float product to `total`. NaN stays NaN. #}

@@ -1,5 +1,7 @@
 {# A formula of one element of each input. A batch is loaded whole before any of it is stored. #}
 {% import "common.cl" as c with context %}
+{% import "narrow_functions.cl" as narrow with context %}
+{% set is_narrow = gpu and dialect.fuses and traits.name in ("sin", "cos", "pow") and operands.input0.dtype in ("f16", "bf16") %}
 {% set names = operands|list %}
 {% set inputs = names[1:] %}
 {% set tensors = names[:names|length - traits.scalar_inputs] %}
@@ -10,8 +12,9 @@
 {{ c.loader(name, n) }}
 {% endfor %}
 {{ c.storer(n) }}
-{{ formula.define(n) }}
+{{ formula.define(n) if not is_narrow }}
 {% endfor %}
+{{ narrow.define(traits.name) if is_narrow }}
 {{ c.signature() }} {
     if (get_global_id(0) >= p.items) return;
 {{ c.locate(tensors, traits.one_row) }}

@@ -1,4 +1,4 @@
-{# What a copy and a gather share. #}
+{# What the copies and a gather share. #}
 {% import "common.cl" as c with context %}
 
 {% macro types() %}
@@ -25,4 +25,24 @@ typedef struct { uchar bytes[{{ lanes * operands.output.itemsize }}]; } Vector;
 {% endfor %}
 {{ store_batch(batch) }}
         }
+{% endmacro %}
+
+{% macro copy_row() %}
+    {
+{{ c.span("body") }}
+        global Vector *to = (global Vector *)output;
+        global const Vector *from = (global const Vector *)source;
+{{ copy_vectors() }}
+    }
+    {
+{{ c.span("tail") }}
+        global Element *to = (global Element *)output;
+        {{ c.walk(tail_batch) }} {
+{{ c.clamp(tail_batch) }}
+{% for k in range(tail_batch) %}
+            const Element v{{ k }} = *(global const Element *)(source + {{ c.clamped(k) }} * p.stride[0].source);
+{% endfor %}
+{{ store_batch(tail_batch) }}
+        }
+    }
 {% endmacro %}

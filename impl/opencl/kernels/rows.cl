@@ -9,6 +9,7 @@
 {{ c.loader("source", n) }}
 {{ term.define(n) }}
 {{ combine.define(n) }}
+{{ code.define(n) if "codes" in operands }}
 {% endfor %}
 {% if "extra" in operands %}
 {{ c.loader("extra", "") }}
@@ -56,4 +57,22 @@
     }
 {{ c.tree("total", "combine") }}
     if (active && item == 0) store(output, {{ finish.call("", total="shared[get_local_id(0)]") }});
+{% if "codes" in operands %}
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const float scale = {{ finish.call("", total="shared[get_local_id(0) - item]") }};
+{% for share, n, count in (("body", lanes, batch), ("tail", "", tail_batch)) %}
+    if (active) {
+{{ c.span(share, "int") }}
+        {{ c.walk(count, "int") }} {
+{{ c.clamp(count, "int") }}
+{% for k in range(count) %}
+            const float{{ n }} v{{ k }} = {{ c.load("source", c.clamped(k), n) }};
+{% endfor %}
+{% for k in range(count) %}
+            {{ c.if_inside(k) }}((global char{{ n }} *)codes)[{{ c.position(k) }}] = convert_char{{ n }}({{ code.call(n, x="v%d" % k, scale="(float%s)scale" % n) }});
+{% endfor %}
+        }
+    }
+{% endfor %}
+{% endif %}
 }

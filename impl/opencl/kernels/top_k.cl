@@ -1,54 +1,78 @@
-{# Each work-item of a row keeps the best key of its share. A round takes the best of all. Then they all look through
-   the share that it came from, a piece each. One tree finds both that share's new best and the next winner. #}
+{# Each work-item of a row finds the best two keys of its share, and a round takes the best of all. Once a share has no
+   known key left, all work-items look through it, a piece each. The next round's join also finds its new best. #}
 {% import "common.cl" as c with context %}
-{% set bits = operands.source.bits %}
+{% set n = lanes if lanes > 1 else "" %}
+{% set bits, number = operands.source.bits, operands.source.register %}
 {{ c.plan() }}
-{{ c.loader("source", "") }}
+{{ c.loader("source", n) }}
+{{ order.define("") }}
 {{ key.define("") }}
 {{ key_position.define("") }}
-long best_up_to(long limit, global const char *source, long first, long last, long step) {
-    long best = LONG_MIN;
-    {{ '_Pragma("unroll 1") ' if gpu }}for (long x = first; x < last; x += {{ batch }} * step) {
-{{ c.clamp(batch) }}
+{{ c.shuffle("long2", 4) }}
+{{ number }} greater({{ number }} a, {{ number }} b) { return a > b{{ " || a != a" if number == "float" }} ? a : b; }
+
+// The two vectors with the greatest elements. This takes far less arithmetic than a key for each element.
+int2 best_vectors(global const char *source, int first, int last, int step) {
+    int best = INT_MIN, second = INT_MIN, best_at = first, second_at = first;
+    {{ '_Pragma("unroll 1") ' if gpu }}for (int x = first; x < last; x += {{ batch }} * step) {
+{{ c.clamp(batch, "int") }}
 {% for k in range(batch) %}
-        const long k{{ k }} = {{ key.call("", x=c.load("source", c.clamped(k), ""), position=c.clamped(k)) }};
+        const {{ number }}{{ n }} v{{ k }} = {{ c.load("source", "(long)" ~ c.clamped(k), n) }};
 {% endfor %}
 {% for k in range(batch) %}
-        {{ c.if_inside(k) }}best = k{{ k }} <= limit ? max(best, k{{ k }}) : best;
+        const int order{{ k }} = {{ "x + %d * step >= last ? INT_MIN : " % k if k }}{{ order.call("", x=c.across_lanes("greater", "v%d" % k, n)) }};
+        second_at = order{{ k }} > best ? best_at : order{{ k }} > second ? {{ c.position(k) }} : second_at;
+        best_at = order{{ k }} > best ? {{ c.position(k) }} : best_at;
+        second = max(second, min(best, order{{ k }})), best = max(best, order{{ k }});
 {% endfor %}
     }
+    return (int2)(best_at, second_at);
+}
+
+long best_up_to(long limit, global const char *source, int x) {
+    const {{ number }}{{ n }} v = {{ c.load("source", "(long)x", n) }};
+    long best = LONG_MIN;
+{% for i in range(lanes) %}
+    const long k{{ i }} = {{ key.call("", x="v.s%d" % i if n else "v", position="x * %d + %d" % (lanes, i) if n else "x") }};
+    best = k{{ i }} <= limit ? max(best, k{{ i }}) : best;
+{% endfor %}
     return best;
 }
 
 {{ c.signature() }} {
     local long2 shared[{{ group }}];
+    local int is_spent[{{ group }}];
     const bool active = get_global_id(0) < p.items;
 {{ c.locate() }}
-{{ c.span("tail", has_body=false) }}
+{{ c.span("body") }}
     const long items = p.axis[0].extent;
-    long best = active ? best_up_to(LONG_MAX, source, first, last, {{ "step" if gpu else 1 }}) : LONG_MIN;
-    long piece = LONG_MIN;
-    long owner = -1;
-    for (long rank = 0; rank < p.parameter.k; rank++) {
-{{ c.tree("(long2)(max(best, piece), piece)", "max") }}
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (active) {
-            const long2 found = shared[get_local_id(0) - item];
-            const long position = key_position(found.s0);
-            if (item == owner) best = found.s1;
-{% if gpu %}
-            owner = position & (items - 1);
-            piece = best_up_to(found.s0 - 1, source, owner + item * items, last, items * items);
-{% else %}
-            owner = position / p.tail.run;
-            piece = best_up_to(found.s0 - 1, source, owner * p.tail.run + item, min((owner + 1) * p.tail.run, p.tail.end), items);
-{% endif %}
-            if (item == owner) {
-                best = LONG_MIN;
-                ((global int *)indices)[rank] = position;
-                ((global {{ bits }} *)output)[rank] = ((global const {{ bits }} *)source)[position];
-            }
+    long best = LONG_MIN, second = LONG_MIN, piece = LONG_MIN, owner = -1;
+    if (active && first < last) {
+        const int2 at = best_vectors(source, first, last, {{ "step" if gpu else 1 }});
+        best = best_up_to(LONG_MAX, source, at.s0);
+        second = max(best_up_to(best - 1, source, at.s0), best_up_to(best - 1, source, at.s1));
+    }
+    for (int rank = 0; rank < p.parameter.k; rank++) {
+        long2 found = (long2)(max(best, piece), piece);
+{{ c.join("found", "max", "shared") }}
+        const uint position = key_position(found.s0);
+        if (item == owner) best = max(best, found.s1);
+        owner = {{ "position / %d & (items - 1)" % lanes if gpu else "position / p.body.run" }};
+        if (active && item == owner) {
+            best = second, second = LONG_MIN;
+            is_spent[get_local_id(0) - item] = best == LONG_MIN;
+            ((global int *)indices)[rank] = position;
+            ((global {{ bits }} *)output)[rank] = ((global const {{ bits }} *)source)[position];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
+        piece = LONG_MIN;
+        if (active && is_spent[get_local_id(0) - item]) {
+{% if gpu %}
+            _Pragma("unroll 1") for (long x = owner + item * items; x < last; x += items * items)
+{% else %}
+            for (long x = owner * p.body.run + item; x < min((owner + 1) * p.body.run, p.body.end); x += items)
+{% endif %}
+                piece = max(piece, best_up_to(found.s0 - 1, source, x));
+        }
     }
 }

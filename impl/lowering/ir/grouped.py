@@ -1,0 +1,54 @@
+"""The primitives that only a GPU has. Each saves launches, because a work-group can share its results."""
+
+from .primitives import ReduceRows, Step
+from .view import View
+
+
+class QuantizeRows(ReduceRows, frozen=True):
+    """The output is a row's scale, and `codes` are the nearest integers to the row over that, in s8."""
+
+    codes: View
+
+    name = "quantize_rows"
+    other_outputs = ("codes",)
+
+
+class _OfChunks(Step, frozen=True):
+    """The columns are channels, the rows are `chunks` of an image, and the depth is a chunk's pixels.
+
+    All but the first `full_chunks` lack the last of those.
+    """
+
+    source: View
+    chunks: int
+    full_chunks: int
+
+    parameter_types = {"chunks": "s32", "full_chunks": "s32"}
+    keeps_axes = True
+    starts_anywhere = False
+
+
+class Moments(_OfChunks, frozen=True):
+    """The output is each chunk's mean, and `squares` the sum of the squared distances from it."""
+
+    squares: View
+
+    name = "moments"
+    other_outputs = ("squares",)
+
+
+class Standardize(_OfChunks, frozen=True):
+    """An instance norm. Along their depth, `means` and `squares` have the `Moments` of all chunks, or else
+    `image` has all `pixels`."""
+
+    gamma: View
+    beta: View
+    epsilon: float
+    pixels: int
+    image: View | None = None
+    means: View | None = None
+    squares: View | None = None
+
+    name = "standardize"
+    parameter_types = _OfChunks.parameter_types | {"epsilon": "f32", "pixels": "s32"}
+    writes_depth = True

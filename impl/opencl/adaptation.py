@@ -1,0 +1,70 @@
+"""What some kernels take from the loop that they run, beyond its signature, when they are built."""
+
+from opconform.reference.arithmetic import ceil_div
+
+from ..lowering.ir.fused import NormalizeRows
+from ..lowering.ir.loop import Loop
+from ..lowering.ir.primitives import ReduceRows
+from ..lowering.ir.sliding import Depthwise, DepthwiseBytes, Sliding
+from .plan import is_aligned
+from .sharing import SHARING, NormalizeShort
+from .source import Variant, power_of_two_at_least
+
+USUAL_GROUP = 256  # which every GPU allows
+LARGE_GROUP = 1024
+LARGE = 1 << 19  # elements. Fewer are bound by latency, and do not repay a kernel of their own
+STREAMED = 1 << 23  # elements. More come from memory, not the cache, and need more loads in flight
+FEW_ROWS = 256  # that leave a GPU room for a whole work-group each
+PIXELS_EACH, TAPS_IN_FLIGHT, WIDEST_WINDOW = 4, 9, 7  # of a depthwise convolution
+
+
+def _has_whole_vectors(loop: Loop, variant: Variant) -> bool:
+    length = loop.depth if loop.step.along_depth else loop.columns
+    return variant.gpu and length % variant.lanes == 0 and is_aligned(loop, variant.lanes)
+
+
+def least_group(loop: Loop, variant: Variant) -> int:
+    """A short norm's work-item holds one batch of its row."""
+    if isinstance(loop.step, NormalizeShort):
+        return power_of_two_at_least(ceil_div(loop.depth, variant.lanes * variant.batch))
+    return 1
+
+
+def _holding(loop: Loop, variant: Variant) -> Variant:
+    """A long row takes more registers before it takes more work-items."""
+    if least_group(loop, variant) > USUAL_GROUP:
+        variant = variant._replace(batch=2 * variant.batch)
+    if loop.rows * loop.depth > LARGE:
+        # A place that stays empty costs as much arithmetic as any other.
+        items = least_group(loop, variant._replace(batch=variant.batch + 1))
+        variant = variant._replace(batch=ceil_div(loop.depth, variant.lanes * items))
+    return variant._replace(group=max(variant.group, least_group(loop, variant)))
+
+
+def _sliding(step: Sliding, variant: Variant) -> Variant:
+    """With several pixels each, a batch is a row of the window."""
+    if not variant.gpu:
+        return variant._replace(rows_each=PIXELS_EACH)
+    if step.output.size <= LARGE:
+        return variant._replace(batch=TAPS_IN_FLIGHT)
+    batch = step.window_width if step.window_width <= WIDEST_WINDOW else 1
+    return variant._replace(rows_each=PIXELS_EACH, batch=batch, width=min(variant.width, 4))
+
+
+def adapted(loop: Loop, variant: Variant) -> Variant:
+    sharing = SHARING[type(loop.step)]
+    if sharing.shares_columns and loop.rows * loop.columns * loop.depth > STREAMED:
+        variant = variant._replace(batch=2 * variant.batch)
+    if not sharing.has_tail and not _has_whole_vectors(loop, variant):
+        variant = variant._replace(width=1, batch=variant.tail_batch)
+    has_long_rows = variant.gpu and loop.depth > variant.group * variant.batch * variant.lanes
+    match loop.step:
+        case NormalizeShort():
+            return _holding(loop, variant)
+        case NormalizeRows() if has_long_rows:  # fewer rows at a time stay in the cache
+            return variant._replace(group=LARGE_GROUP, batch=ceil_div(variant.batch, 2))
+        case ReduceRows() if has_long_rows and loop.rows <= FEW_ROWS:
+            return variant._replace(group=max(variant.group, USUAL_GROUP))
+        case Depthwise() | DepthwiseBytes():
+            return _sliding(loop.step, variant)
+    return variant

@@ -1,0 +1,2 @@
+{# The first half of that kernel. #}
+{% include "standardize.cl" %}

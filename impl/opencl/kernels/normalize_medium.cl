@@ -1,2 +1,0 @@
-{# The same, for rows that take a larger work-group. #}
-{% include "normalize_short.cl" %}

@@ -1,0 +1,2 @@
+{# A reduction that goes on to write the row's codes. #}
+{% include "rows.cl" %}

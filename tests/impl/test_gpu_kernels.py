@@ -1,0 +1,90 @@
+"""The kernels that only a GPU takes, on PoCL."""
+
+import numpy as np
+import pytest
+from small_device import not_passed, small_device
+
+from opconform.impl.lowering import lower
+from opconform.impl.opencl import adaptation
+from opconform.impl.opencl import device as device_module
+from opconform.impl.opencl.plan import is_aligned
+from opconform.reference import Tensor, describe
+from opconform.reference.dtypes import STORAGE
+from opconform.reference.operators import find
+from opconform.suites import matrix
+
+BORDER = [[0, 0], [1, 2], [2, 1], [0, 0]]
+
+
+@pytest.fixture(scope="module")
+def gpu(pocl):
+    return small_device(pocl, has_fma=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "attrs", "kernels"),
+    [
+        ("pad", (1, 5, 6, 8), {"paddings": BORDER}, ["copies"]),
+        ("pad", (1, 5, 6, 8), {"paddings": BORDER, "mode": "reflect"}, ["copies"]),
+        ("concat", [(3, width) for width in range(1, 12)], {"axis": 1}, ["copies", "copies"]),
+        ("instance_norm", [(1, 29, 27, 12), (12,), (12,)], {}, ["standardize"]),
+        ("instance_norm", [(2, 67, 71, 12), (12,), (12,)], {}, ["moments", "standardize"]),
+        ("quantize_symmetric", (5, 300), {}, ["quantize_rows"]),
+        ("average_pool2d", (1, 14, 14, 24), {"window": [14, 14], "strides": [1, 1]}, ["shared_columns"]),
+    ],
+)
+def test_a_small_layer_takes_few_launches(gpu, op, shapes, attrs, kernels):
+    (case,) = matrix(op, ["f32"], [shapes], [attrs])
+    assert [variant.entry for variant in gpu.configure(case.resolve()[0]).variants] == kernels
+    assert not_passed(gpu, [case]) == {}
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "attrs"),
+    [
+        ("depthwise_conv2d", [(2, 5, 14, 8), (1, 3, 3, 8), (8,)], {"padding": "same"}),
+        ("depthwise_conv2d", [(1, 20, 1, 8), (1, 3, 3, 8), (8,)], {"padding": "same"}),
+        ("depthwise_conv2d", [(1, 7, 19, 8), (1, 2, 3, 8), (8,)], {"padding": [[1, 0], [4, 4]]}),
+        ("resize", (2, 5, 7, 8), {"size": [12, 9], "mode": "bilinear", "coordinates": "half_pixel"}),
+        ("resize", (2, 19, 7, 7), {"size": [8, 9], "mode": "bilinear"}),
+        ("rms_norm", [(3, 640), (640,)], {}),
+    ],
+)
+def test_the_variants_for_large_tensors_on_small_ones(gpu, monkeypatch, op, shapes, attrs):
+    monkeypatch.setattr(adaptation, "LARGE", 0)
+    monkeypatch.setattr(device_module, "BLENDED_ELEMENTS", 1)
+    assert not_passed(gpu, matrix(op, ["f32"], [shapes], [attrs])) == {}
+
+
+def test_a_blend_takes_no_vectors_from_unaligned_pixels(gpu):
+    image, output = Tensor("f32", (1, 3, 3, 7)), Tensor("f32", (1, 4, 4, 7), row_padding=1)
+    problem = describe("resize", input=image, output=output, size=[4, 4], mode="bilinear")
+    ((loop,),) = gpu.launches(lower(problem, gpu.parallelism, gpu=True).steps, problem)
+    assert not is_aligned(loop, 4)
+
+
+def assert_accepted(device, op, dtype, **inputs):
+    problem = describe(op, **{name: Tensor(dtype, values.shape) for name, values in inputs.items()})
+    kernel = device.configure(problem)
+    assert "built_in" in device.render(kernel.variants[0])
+    with np.errstate(all="ignore"):
+        assert find(op).golden(problem, inputs, kernel.conventions).accepts(kernel(**inputs)["output"]).all()
+
+
+def every_value(dtype):
+    return np.arange(2**16, dtype="u2").view(STORAGE[dtype])
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("sin", "f16"), ("cos", "bf16")])
+def test_a_narrow_function_of_every_value(gpu, op, dtype):
+    assert_accepted(gpu, op, dtype, input=every_value(dtype))
+
+
+@pytest.mark.parametrize(("dtype", "reach"), [("f16", 26), ("bf16", 135)])
+def test_narrow_powers_from_underflow_to_overflow(gpu, dtype, reach):
+    x, draws = np.tile(every_value(dtype), 8), np.random.default_rng(1)
+    with np.errstate(all="ignore"):
+        y = draws.uniform(-reach, reach, x.size) / np.log2(np.abs(x.astype("f8")))
+        y[::2] = np.rint(y[::2])  # so that a negative base has a power
+        y = y.astype(x.dtype)
+    assert_accepted(gpu, "pow", dtype, x=x, y=y)
