@@ -49,6 +49,8 @@ class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
     def __post_init__(self) -> None:
         for field in _FIELDS:
             value = getattr(self, field.name)
+            if value is field.default:
+                continue
             if choices := get_args(field.type):
                 if value not in choices:
                     raise ValueError(unknown(field.name, str(value), choices))

@@ -33,7 +33,11 @@ class Draws:
         return self.raw(ceil_div(count, 2)).view("u4")[:count]
 
     def uniform(self, count: int, low: float = 0.0, high: float = 1.0) -> Array:
-        return np.asarray((self.raw(count) >> np.uint64(11)).view("i8") * ((high - low) * 2.0**-53) + low)
+        drawn = self.raw(count)
+        drawn >>= 11
+        values: Array = drawn.view("i8") * ((high - low) * 2.0**-53)
+        values += low
+        return values
 
     def integers(self, count: int, low: int, high: int) -> Array:
         """Both ends included."""

@@ -15,7 +15,7 @@ from opconform.reference.dtypes import DTYPES, Array, bits, comparable, float_in
 _NOISE = (np.arange(1, 4100, dtype="u4") * np.uint32(2654435761) >> 24).astype("u1") % 239 + 3
 _NOWHERE = np.empty(0, int)
 _HUGE = 6e4  # every float type holds it
-_COMPARED_BYTES = 1 << 20  # at a time, so that the copies stay in the cache
+_COMPARED_BYTES = 1 << 16  # at a time, so that the copies stay in the cache
 
 
 @cache

@@ -76,13 +76,18 @@ def constrained_share(expected: Expected) -> float:
     both 1 and the largest result that the output is sure to have."""
     if not expected.low.size or (expected.high is expected.low and expected.unspecified is None):
         return 1.0
-    sample = expected.map(lambda array: array.flat[:: array.size // SAMPLE | 1])
-    loose = np.zeros(sample.low.size, bool) if sample.unspecified is None else sample.unspecified
+    step = expected.low.size // SAMPLE | 1
+
+    def sampled(array: Array) -> Array:
+        return array.ravel() if step == 1 else array.flat[::step]
+
     with np.errstate(all="ignore"):
-        low, high = sample.low.astype("f8"), sample.high.astype("f8")
+        low, high = sampled(expected.low).astype("f8"), sampled(expected.high).astype("f8")
         certain = np.maximum(low, -high)
-        loose = loose | (high - low > certain.max(initial=1, where=np.isfinite(certain)))
-    return round(1 - float(loose.mean()), 3)
+        loose = high - low > certain.max(initial=1, where=np.isfinite(certain))
+    if expected.unspecified is not None:
+        loose |= sampled(expected.unspecified)
+    return round(1 - int(np.count_nonzero(loose)) / loose.size, 3)
 
 
 def range_used(expected: Expected, got: Array) -> float | None:

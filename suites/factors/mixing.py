@@ -55,7 +55,8 @@ class Rows:
         """`marks` in each row, mostly at random and else first or last."""
         for _ in range(times):
             reach = self.length // 3 + 1
-            places = np.clip(self.draws.integers(self.count, -reach, self.length + reach), 0, self.length - 1)
+            places = self.draws.integers(self.count, -reach, self.length + reach)
+            places = np.minimum(np.maximum(places, 0), self.length - 1)  # `clip` is slow on so few
             values[np.arange(self.count), places] = marks
         return values
 
