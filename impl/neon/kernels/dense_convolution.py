@@ -15,6 +15,7 @@ from .outer import (
     Rows,
     Sums,
     across_columns,
+    bands_of_rows,
     down_rows,
     in_panels,
     slab_columns,
@@ -75,7 +76,7 @@ def convolve(t: Tile) -> None:
     with loop(0, width * channels, LANES) as level:
         store(zeros + level * 4, constant(0, "f32", LANES))
     slab = slab_columns(weights.column_stride)
-    with loop(0, t.columns, slab) as first:
+    with bands_of_rows(t) as (first_row, count), loop(0, t.columns, slab) as first:
         next_slab = NextSlab(weights, first, slab)
 
         def of_pixels(rows: Rows) -> None:
@@ -91,4 +92,4 @@ def convolve(t: Tile) -> None:
 
             across_columns(first, at_most(first + slab, t.columns), block)
 
-        down_rows(constant(0), t.rows, of_pixels)
+        down_rows(first_row, count, of_pixels)

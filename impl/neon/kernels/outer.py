@@ -2,6 +2,7 @@
 level of the depth adds the outer product of a few scalars and a few vectors."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from ...lowering.ir.sliding import PANEL
 from ..emit.control import Variable, either, loop, when
@@ -16,6 +17,7 @@ WIDTH = VECTORS * SUM_LANES
 PITCH = 4 * PANEL  # bytes from one level of a panel to the next
 # Of the weights that all rows meet before moving on. They and the next should fit the second-level cache.
 SLAB_BYTES = 128 * 1024
+BAND = 40 * HEIGHT  # rows, at most, that meet a slab of packed weights
 UNROLLED = 4  # levels
 AHEAD_PER_LEVEL = WIDTH // 2  # bytes, so that eight blocks of rows fetch as much as each of them reads
 
@@ -46,6 +48,15 @@ def down_rows(first: Value, count: Value, body: Callable[[Rows], None]) -> None:
         body(Rows(y, y, HEIGHT, constant(HEIGHT)))
     with loop(end_of_tall, end, short, short=True) as y:
         body(Rows(y, at_least(at_most(y, end - short), first), short, count))
+
+
+@contextmanager
+def bands_of_rows(t: Tile) -> Iterator[tuple[Value, Value]]:
+    """A loop over the first row and the count of equal bands, each of which stays in a cache for all slabs."""
+    bands = (t.rows + (BAND - 1)) // BAND
+    height = (t.rows + bands * HEIGHT - 1) // (bands * HEIGHT) * HEIGHT
+    with loop(0, t.rows, height) as first:
+        yield first, at_most(t.rows - first, height)
 
 
 def across_columns(start: Value, end: Value, body: Callable[[list[Value]], None]) -> None:

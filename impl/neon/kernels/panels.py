@@ -19,6 +19,7 @@ from .outer import (
     Rows,
     Sums,
     across_columns,
+    bands_of_rows,
     down_rows,
     in_panels,
     slab_columns,
@@ -91,7 +92,7 @@ def _in_f32(t: Tile, rows: Rows, room: Value) -> list[Value]:
     return [room + i * _WIDENED_PITCH for i in range(rows.height)]
 
 
-def _multiply(t: Tile, slab: Slab, next_slab: NextSlab | None) -> None:
+def _multiply(t: Tile, first_row: Value, count: Value, slab: Slab, next_slab: NextSlab | None) -> None:
     widened = stack(HEIGHT * _WIDENED_PITCH)
 
     def of_rows(rows: Rows) -> None:
@@ -104,7 +105,7 @@ def _multiply(t: Tile, slab: Slab, next_slab: NextSlab | None) -> None:
 
         across_columns(slab.first, slab.end, block)
 
-    down_rows(constant(0), t.rows, of_rows)
+    down_rows(first_row, count, of_rows)
 
 
 def _by_packing(t: Tile, pack: Pack) -> None:
@@ -113,7 +114,7 @@ def _by_packing(t: Tile, pack: Pack) -> None:
     with loop(0, t.columns, width) as first:
         slab = Slab(room, column_bytes, first, at_most(first + width, t.columns))
         pack(t["weights"], t.depth, slab)
-        _multiply(t, slab, None)
+        _multiply(t, constant(0), t.rows, slab, None)
 
 
 def matmul_by_panels(t: Tile) -> None:
@@ -127,6 +128,7 @@ def outer_by_panels(t: Tile) -> None:
 def panel_products(t: Tile) -> None:
     weights = t["weights"]
     width = slab_columns(weights.column_stride)
-    with loop(0, t.columns, width) as first:
+    with bands_of_rows(t) as (first_row, count), loop(0, t.columns, width) as first:
         address, end = weights.address + first * weights.column_stride, at_most(first + width, t.columns)
-        _multiply(t, Slab(address, weights.column_stride, first, end), NextSlab(weights, first, width))
+        slab = Slab(address, weights.column_stride, first, end)
+        _multiply(t, first_row, count, slab, NextSlab(weights, first, width))
