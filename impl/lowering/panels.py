@@ -1,4 +1,4 @@
-"""Constant float weights, packed once in the order in which a product reads them."""
+"""Float weights, packed in the order in which a product reads them."""
 
 from opconform.reference.arithmetic import ceil_div
 
@@ -14,7 +14,7 @@ def in_panels(p: Program, weights: View, axis: int) -> View:
     The view is `[..., filters]`, and its stride from filter to filter holds only for whole panels.
     """
     outer, filters, terms = weights.shape[:axis], weights.shape[axis], weights.shape[axis + 1 :]
-    packed = p.packed(weights.dtype, (*outer, ceil_div(filters, PANEL), *terms, PANEL))
+    packed = p.room_for_form(weights, weights.dtype, (*outer, ceil_div(filters, PANEL), *terms, PANEL))
     whole, rest = divmod(filters, PANEL)
     if rest:
         p.copy(packed.part(axis, whole, 1), p.zeros(weights.dtype, [1]))

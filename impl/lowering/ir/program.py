@@ -73,6 +73,10 @@ class Program:
         self.packed_buffers.add(view.buffer)
         return view
 
+    def room_for_form(self, of: View, dtype: str, shape: Sequence[int]) -> View:
+        """`packed` if it is a form of a constant, and else a `temporary`."""
+        return (self.packed if self.is_constant(of.buffer) else self.temporary)(dtype, shape)
+
     def constant(self, dtype: str, values: Array) -> View:
         view = View.dense(f"#constant{len(self.constants)}", dtype, values.shape)._replace(offset=LEAD)
         self.constants[view.buffer] = np.frombuffer(b"\xff" * LEAD + values.tobytes(), "u1")

@@ -16,8 +16,7 @@ from ..panels import in_panels
 from ..passes import LONGEST_COLUMN, reduce
 from ..pieces import Pieces, Reach, cut
 from .byte_products import quantized_coding, reach_of_rows, slide_bytes
-from .conversions import cast
-from .products import ACTIVATIONS, CLAMPED_SUM, UNBOUNDED, bias_or_zeros, float_matmul
+from .products import ACTIVATIONS, CLAMPED_SUM, UNBOUNDED, bias_or_zeros, float_matmul, widened
 from .reductions import SUM
 
 
@@ -58,20 +57,11 @@ def _cleared(p: Program, *shape: int) -> View:
     return p.copy(p.packed("f32", shape), p.zeros("f32", [1]))
 
 
-def _widened(p: Program, name: str) -> View:
-    """Floats in f32, and codes as they are."""
-    view = p[name]
-    if view.dtype == "f32" or view.element.kind == "quantized":
-        return view
-    room = p.temporary if name == "input" else p.packed
-    return p.map(cast, room("f32", view.shape), view)
-
-
 def _packed_bias(p: Program, pieces: Pieces, groups: int, filters: int) -> View:
     """`[pieces, groups, 1, filters]`, where only the very first piece has any."""
     packed = _cleared(p, pieces.number, groups, round_up(filters, PANEL)).part(2, 0, filters)
     if "bias" in p.problem.inputs and pieces.come_first:
-        p.copy(packed.first(0), _widened(p, "bias").unfold(0, groups, filters))
+        p.copy(packed.first(0), widened(p, p["bias"]).unfold(0, groups, filters))
     return packed.insert(2, 1)
 
 
@@ -185,16 +175,16 @@ def conv2d(p: Program) -> None:
         return
     filters = weights.shape[0] // groups
     if weights.shape[3] == 1 and groups > 1 and filters < PANEL:
-        _by_channel(p, _widened(p, "weights").first(3))
+        _by_channel(p, widened(p, p["weights"]).first(3))
     elif on_matrix_units:
         _slide(p, Convolve, p["input"], weights.unfold(0, groups, filters))
     else:  # a narrower image is widened once, instead of for each tap and each panel
-        _slide(p, Convolve, _widened(p, "input"), _widened(p, "weights").unfold(0, groups, filters))
+        _slide(p, Convolve, widened(p, p["input"]), widened(p, p["weights"]).unfold(0, groups, filters))
 
 
 def depthwise_conv2d(p: Program) -> None:
     if p["output"].size:
-        _by_channel(p, _widened(p, "weights").first(0).permute(2, 0, 1))
+        _by_channel(p, widened(p, p["weights"]).first(0).permute(2, 0, 1))
 
 
 LOWERINGS: dict[str, Lowering] = {"conv2d": conv2d, "depthwise_conv2d": depthwise_conv2d}

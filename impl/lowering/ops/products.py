@@ -33,6 +33,7 @@ from .reductions import MAXIMUM, Sum
 UNBOUNDED = (-math.inf, math.inf)
 ACTIVATIONS = {"none": UNBOUNDED, "relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
 LONGEST_PRODUCT = 8192  # with four lanes or more, this keeps a float sum under 4096 additions deep
+MANY_ROWS = 512  # which repay packing weights in memory at each launch
 DEEPEST_PACKED = 1024  # levels of a panel, so that it and the next fit a second-level cache
 # For a product that is too small to fill a GPU. These were measured on an H200.
 TILE = 64  # rows and columns of one work-group
@@ -125,8 +126,7 @@ def _as_matrix(p: Program, view: View, rows: int, depth: int) -> View:
         return view._replace(shape=(rows, depth), strides=tuple(strides))
     is_dense = strides in ([], [view.itemsize])
     if not is_dense:
-        room = p.packed if p.is_constant(view.buffer) else p.temporary
-        view = p.copy(room(view.dtype, view.shape), view)
+        view = p.copy(p.room_for_form(view, view.dtype, view.shape), view)
     return view._replace(shape=(rows, depth), strides=(depth * view.itemsize, view.itemsize))
 
 
@@ -142,6 +142,13 @@ def _integer_matmul(p: Program, output: View, rows: View, weights: View) -> View
         coding = Coding(p.zeros("s32", [1]), symmetric=True, is_constant=True)
         return byte_matmul(p, output, rows, weights, coding)
     return p.add(MatMul(output, rows.insert(1, n), weights.insert(0, m)))
+
+
+def widened(p: Program, view: View) -> View:
+    """Floats in f32, and codes as they are."""
+    if view.dtype == "f32" or view.element.kind == "quantized":
+        return view
+    return p.map(cast, p.room_for_form(view, "f32", view.shape), view)
 
 
 def _longest_step(p: Program, output: View, weights: View) -> int:
@@ -161,10 +168,10 @@ def _chained_products(
     by_dots = weights.strides[-1] == weights.itemsize
     primitive: type[MatMul] = MatMul if by_dots else OuterProducts
     longest = _longest_step(p, output, weights)
-    if p.takes_panels and m > FEW_ROWS and depth and weights.rank == 2 and p.is_constant(weights.buffer):
+    repays_packing = m > FEW_ROWS if p.is_constant(weights.buffer) else m >= MANY_ROWS
+    if p.takes_panels and repays_packing and weights.size and weights.rank == 2:
         primitive, longest = PanelProducts, ceil_div(depth, ceil_div(depth, DEEPEST_PACKED))
-        if weights.dtype != "f32":
-            weights = p.map(cast, p.packed("f32", weights.shape), weights)
+        weights = widened(p, weights) if by_dots else widened(p, weights.to_end(0)).to_end(0)
     for start in range(0, max(depth, 1), longest):
         length = min(depth - start, longest)
         left = rows.part(last, start, length).insert(last, n)
@@ -198,9 +205,7 @@ def float_matmul(
     p: Program, output: View, rows: View, weights: View, addend: View, bounds: tuple[float, float] = UNBOUNDED
 ) -> View:
     """`rows` `[..., M, K]` are contiguous along the depth, and `weights` `[..., N, K]` along either axis."""
-    if addend.dtype != "f32":
-        room = p.packed if p.is_constant(addend.buffer) else p.temporary
-        addend = p.map(cast, room("f32", addend.shape), addend)
+    addend = widened(p, addend)
     count = _pieces_at_once(p, output, weights)
     if count == 1:
         _chained_products(p, output, rows, weights, addend, bounds)

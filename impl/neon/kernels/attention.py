@@ -15,7 +15,7 @@ from .products import STREAMS, lane_sums
 from .query_block import KEYS, QUERIES, WIDEST, Matrix, QueryBlock
 
 FEW_QUERIES = 8  # which do not repay packing the keys and values
-STREAMED_KEYS = 32  # in a block that is read in place
+STREAMED_KEYS = 64  # in a block that is read in place
 
 
 class _ByPanels:
@@ -78,11 +78,13 @@ class _InPlace:
         self._firsts = {name: starts[name] + first_key * t[name].depth_stride for name in ("key", "value")}
 
     def _fetch(self, size: int) -> None:
-        """As many bytes as are read meanwhile, half of them keys."""
-        for (name, first), line in product(self._firsts.items(), range(0, size // 2, LINE)):
-            next_block = first + self._tile[name].depth_stride * STREAMED_KEYS
-            prefetch(next_block + self._fetched.get() + line)
-        self._fetched.set(self._fetched.get() + size // 2)
+        """As many bytes as are read meanwhile, from each half of the next keys and of the next values."""
+        share = size // 4
+        for (name, first), half in product(self._firsts.items(), (0, STREAMED_KEYS // 2)):
+            start = first + self._tile[name].depth_stride * (STREAMED_KEYS + half)
+            for line in range(0, share, LINE):
+                prefetch(start + self._fetched.get() + line)
+        self._fetched.set(self._fetched.get() + share)
 
     def _dots(self, keys: list[Value], levels: Value) -> list[Value]:
         """Vectors with the dot products of each query and each key, one after another."""
