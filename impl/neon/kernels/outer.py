@@ -52,7 +52,7 @@ def down_rows(first: Value, count: Value, body: Callable[[Rows], None]) -> None:
 
 @contextmanager
 def bands_of_rows(t: Tile) -> Iterator[tuple[Value, Value]]:
-    """A loop over the first row and the count of equal bands, each of which stays in a cache for all slabs."""
+    """A loop over equal bands, each of which stays in a cache for all slabs: its first row and its count."""
     bands = (t.rows + (BAND - 1)) // BAND
     height = (t.rows + bands * HEIGHT - 1) // (bands * HEIGHT) * HEIGHT
     with loop(0, t.rows, height) as first:
