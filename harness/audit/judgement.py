@@ -30,6 +30,7 @@ class Judgement:
     picture: tuple[str, ...] = ()
     range_used: float | None = None
     constrained: float = 1.0
+    unspecified: int = 0
 
 
 def judge(claim: Claim, conventions: Conventions, nouns: Sequence[str] = ()) -> Judgement:
@@ -51,12 +52,14 @@ def judge(claim: Claim, conventions: Conventions, nouns: Sequence[str] = ()) -> 
 
 def _passed(expected: Mapping[str, Expected], outputs: Mapping[str, Array]) -> Judgement:
     filled = {name: expected[name] for name, got in outputs.items() if got.size}
-    checks_nothing = filled and all(map(mismatches.checks_nothing, filled.values()))
+    unspecified = sum(map(mismatches.unspecified_count, filled.values()))
+    checks_nothing = 0 < unspecified == sum(got.size for got in outputs.values())
     need(not checks_nothing, "its reference accepts any value in every element")
     used = [mismatches.range_used(one, outputs[name]) for name, one in filled.items()]
     return Judgement(
         range_used=max((share for share in used if share is not None), default=None),
         constrained=min(map(mismatches.constrained_share, filled.values()), default=1.0),
+        unspecified=unspecified,
     )
 
 

@@ -238,6 +238,7 @@ class Check:
         used = [launch.range_used for launch in self.launches if launch.range_used is not None]
         result.range_used = max(used, default=None)
         result.constrained = max(launch.constrained for launch in self.launches)
+        result.unspecified = sum(launch.unspecified for launch in self.launches)
         result.tuning = self.kernel.variant
         return result
 

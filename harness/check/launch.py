@@ -48,6 +48,7 @@ class GuardedLaunch:
         # Of a later revision's check. It is held back, since an older check may yet fail the next launch.
         self.later_fault: Fault | None = None
         self.checks_nothing = False
+        self.unspecified = 0  # elements
         self.constrained = 1.0
         try:
             self.expected = self._expectation(kernel.conventions)
@@ -133,8 +134,9 @@ class GuardedLaunch:
                     self.later_fault = Fault(check.kind, message, revision=check.revision)
         if padding_faults and self.expected:  # after the values, which say more
             raise padding_faults[0]
-        filled = [wanted for wanted in (self.expected or {}).values() if wanted.low.size]
-        self.checks_nothing = bool(filled) and all(map(mismatches.checks_nothing, filled))
+        outputs = (self.expected or {}).values()
+        self.unspecified = sum(map(mismatches.unspecified_count, outputs))
+        self.checks_nothing = 0 < self.unspecified == sum(wanted.low.size for wanted in outputs)
 
     def _inspect_scratch(self) -> None:
         for name, image in self._images(self.scratch).items():

@@ -55,16 +55,15 @@ def is_right(expected: Mapping[str, Expected], outputs: Arrays) -> bool:
     )
 
 
-def checks_nothing(expected: Expected) -> bool:
-    if expected.unspecified is not None and expected.unspecified.all():
-        return True
-    if expected.high is expected.low or not expected.low.size:
-        return False
-    low, high = (-np.inf, np.inf) if is_float(expected.low) else _integer_limits(expected.low)
-    if expected.unspecified is None and expected.low.flat[0] != low:  # as in nearly every case
-        return False
-    free = (comparable(expected.low) == low) & (comparable(expected.high) == high)
-    return bool((free if expected.unspecified is None else free | expected.unspecified).all())
+def unspecified_count(expected: Expected) -> int:
+    """Of the elements that accept anything."""
+    free = expected.unspecified
+    if expected.high is not expected.low:
+        low, high = (-np.inf, np.inf) if is_float(expected.low) else _integer_limits(expected.low)
+        if (endless := comparable(expected.low) == low).any():
+            endless &= comparable(expected.high) == high
+            free = endless if free is None else free | endless
+    return 0 if free is None else int(np.count_nonzero(free))
 
 
 def _integer_limits(values: Array) -> tuple[int, int]:

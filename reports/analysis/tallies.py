@@ -118,6 +118,15 @@ def allowances_in_play(verdict: Verdict) -> dict[str, list[str]]:
     return {name: of_operators(device.allowances, ops[name]) for name, device in verdict.devices.items()}
 
 
+def unspecified_elements(verdict: Verdict) -> dict[str, str]:
+    """For each device that passed cases in which some elements accepted anything."""
+    counts = defaultdict(list)
+    for row in verdict.rows:
+        if row.status == "pass" and row.result.unspecified:
+            counts[row.result.device].append(row.result.unspecified)
+    return {name: f"{sum(each):,} elements, in {len(each):,} of the passes" for name, each in counts.items()}
+
+
 class Reason(NamedTuple):
     device: str
     message: str

@@ -156,6 +156,7 @@ class Result(_Line, kw_only=True, gc=False):
     tuning: str = ""
     range_used: float | None = None  # 0 in the middle of the accepted range, 1 at its end
     constrained: float = 1.0  # the share of elements whose range is narrow enough to check something
+    unspecified: int = 0  # elements that accept anything, in all launches
     wrong: int = 0  # elements
     examples: tuple[str, ...] = ()
     picture: tuple[str, ...] = ()  # the output as rows of digits: 0 where all is right, up to 9 where none is

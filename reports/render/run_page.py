@@ -14,7 +14,7 @@ from ..analysis.model_time import model_times
 from ..analysis.noise import legend
 from ..analysis.rows import FAILING, UNGATED, tally
 from ..analysis.speed import PAIRED_THRESHOLD, SUSPECT_FRACTION, Speed
-from ..analysis.tallies import Matrix, allowances_in_play, reasons, standing
+from ..analysis.tallies import Matrix, allowances_in_play, reasons, standing, unspecified_elements
 from . import models
 from .failures import Group, failure_groups
 from .pages import packed, packed_columns, write_page
@@ -83,6 +83,7 @@ def write_run_page(
         header=verdict.parts[0].header,
         devices=verdict.devices,
         allowances=allowances_in_play(verdict),
+        unspecified=unspecified_elements(verdict),
         facts=_facts(verdict),
         counts=tally(verdict.rows),
         matrix=Matrix(verdict),

@@ -86,6 +86,7 @@ def columns(verdict: Verdict, figures: Mapping[tuple[str, str], Speed]) -> Colum
         "constrained": [result.constrained if result.work else None for result in results],
         **fields(entries, "node", "model"),
         **fields(found, "noise"),
+        **fields(results, "unspecified"),
     }
 
 

@@ -17,7 +17,7 @@ from ..analysis.model_time import ModelTime, model_times
 from ..analysis.noise import legend
 from ..analysis.rows import FAILING, UNGATED, Row, tally
 from ..analysis.speed import Speed, geometric_mean, speeds
-from ..analysis.tallies import allowances_in_play, reasons
+from ..analysis.tallies import allowances_in_play, reasons, unspecified_elements
 from ..record.record import Ceilings, ModelCoverage, Note
 from . import models
 from .models import FirstWrong
@@ -248,6 +248,8 @@ def print_verdict(console: Console, verdict: Verdict, folder: Path) -> None:
     for name, allowed in allowances_in_play(verdict).items():
         if allowed:
             say(console, f"Allowed on {name}: {', '.join(allowed)}")
+    for name, count in unspecified_elements(verdict).items():
+        say(console, f"Unspecified on {name}: {count}")
     for name, reason, ops in reasons(verdict, "skip")[:5]:
         say(console, f"Skipped on {name}, {ops.total()} times: {reason} ({some_of(list(ops))})")
     for model in verdict.models:

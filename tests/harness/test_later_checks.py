@@ -99,10 +99,11 @@ def test_a_case_whose_every_element_is_masked_is_a_skip_that_no_baseline_counts(
     assert verdict_of([nothing]).exit_status == 2
 
 
-def test_the_table_says_how_much_was_constrained(masked, tmp_path):
+def test_the_reports_say_how_much_was_constrained(masked, tmp_path):
     write_reports(verdict_of(masked), tmp_path)
     rows = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
-    assert [row["constrained"] for row in rows] == ["", "0.75"]
+    assert [(row["constrained"], row["unspecified"]) for row in rows] == [("", "0"), ("0.75", "8")]
+    assert "8 elements, in 1 of the passes" in (tmp_path / "report.html").read_text()
 
 
 def hint_of(plugin, case):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opconform.harness.check.hints import hint
-from opconform.harness.check.mismatches import is_right
+from opconform.harness.check.mismatches import is_right, unspecified_count
 from opconform.harness.run.kept_cases import kept_cases
 from opconform.harness.selftest.kernels import narrow
 from opconform.reference import Conventions, Tensor, describe
@@ -78,6 +78,8 @@ def test_a_sum_that_may_overflow_in_half_is_unconstrained():
     assert holds(problem, x, np.array([np.inf, 6], "f2"), "f16")
     assert not holds(problem, x, np.array([np.inf, 6], "f2"), "f32")
     assert not holds(problem, x, np.array([40000, 6.01], "f2"), "f16")
+    expected = expect(find("reduce_sum"), problem, x, Conventions(arithmetic="f16"))["output"]
+    assert unspecified_count(expected) == 1
 
 
 def sums(values, got, **declared):
