@@ -86,7 +86,7 @@ def constrained_share(expected: Expected) -> float:
         loose = high - low > certain.max(initial=1, where=np.isfinite(certain))
     if expected.unspecified is not None:
         loose |= sampled(expected.unspecified)
-    return round(1 - int(np.count_nonzero(loose)) / loose.size, 3)
+    return round(1 - float(np.count_nonzero(loose) / loose.size), 3)
 
 
 def range_used(expected: Expected, got: Array) -> float | None:

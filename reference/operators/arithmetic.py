@@ -66,7 +66,7 @@ class _Activated(_Pair):
     later_dtypes = QUANTIZED
     attrs = ACTIVATION
     chosen_output = "quantization"
-    operation: ClassVar[Callable[[Any, Any], Any]]  # on arrays, and on intervals
+    operation: ClassVar[Callable[..., Any]]  # on arrays, and on intervals
 
     def of_codes(self, p: Problem, x: Array, y: Array) -> Rescaling:
         """The operands are centred."""
