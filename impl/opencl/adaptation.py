@@ -2,6 +2,7 @@
 
 from opconform.reference.arithmetic import ceil_div
 
+from ..lowering.ir.blocks import BlockProducts
 from ..lowering.ir.fused import NormalizeRows
 from ..lowering.ir.loop import Loop
 from ..lowering.ir.primitives import ReduceRows
@@ -15,6 +16,7 @@ LARGE_GROUP = 1024
 LARGE = 1 << 19  # elements. Fewer are bound by latency, and do not repay a kernel of their own
 STREAMED = 1 << 23  # elements. More come from memory, not the cache, and need more loads in flight
 FEW_ROWS = 256  # that leave a GPU room for a whole work-group each
+LONG_STRIP = 4096  # levels of packed weights, which repay a larger work-group where strips are few
 PIXELS_EACH, TAPS_IN_FLIGHT, WIDEST_WINDOW = 4, 9, 7  # of a depthwise convolution
 
 
@@ -65,6 +67,8 @@ def adapted(loop: Loop, variant: Variant) -> Variant:
             return variant._replace(group=LARGE_GROUP, batch=ceil_div(variant.batch, 2))
         case ReduceRows() if has_long_rows and loop.rows <= FEW_ROWS:
             return variant._replace(group=max(variant.group, USUAL_GROUP))
+        case BlockProducts(rows=1) if variant.gpu and loop.depth > max(loop.columns, LONG_STRIP):
+            return variant._replace(group=max(variant.group, 2 * USUAL_GROUP))
         case Depthwise() | DepthwiseBytes():
             return _sliding(loop.step, variant)
     return variant

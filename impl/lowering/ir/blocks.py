@@ -11,7 +11,7 @@ RUN = 16  # levels of the depth; every block is a multiple, and so is the depth
 class BlockProducts(Tiled, frozen=True):
     """The sum over the blocks of a scale times the dot product of `source` and centered codes.
 
-    `source` is f32, but for a single row on a device with matrix units.
+    `source` is f32, but for a single row on a GPU.
 
     `weights` (in words), `scales` and `zero_points` (in bytes) are `[strips, entries, STRIP]`, with the
     entries as their depth, so their stride from column to column holds only for whole strips.

@@ -23,11 +23,11 @@ def _as_rows(view: View) -> View:
 
 
 def _source(p: Program) -> View:
-    """Aligned f32 rows, with zeros up to a whole run."""
+    """Aligned rows, with zeros up to a whole run. A GPU widens a single one as it goes."""
     rows = _as_rows(p["input"])
     count, depth = rows.shape
     is_aligned = rows.offset % SOURCE_ALIGNMENT == rows.strides[0] % SOURCE_ALIGNMENT == 0
-    takes_dtype = rows.dtype == "f32" or (count == 1 and rows.dtype in p.matrix_dtypes)
+    takes_dtype = rows.dtype == "f32" or (count == 1 and p.gpu)
     if takes_dtype and is_aligned and depth % RUN == 0:
         return rows
     staged = p.temporary("f32", (count, round_up(depth, RUN)))

@@ -11,7 +11,7 @@
 {% set key_loads, value_loads = (head_size * itemsize + 63) // 64, (width * itemsize + 127) // 128 %}
 {% set per_load = 16 // itemsize %}
 {# So many numbers of the type add up to a weight, with about the precision of f32. Weights are scaled to f16's range. #}
-{% set parts, weight_exponent = {"f32": (1, ""), "f16": (2, " + 15.0f"), "bf16": (3, "")}[dtype] %}
+{% set parts, weight_exponent = {"f32": (1, ""), "f16": (2, " + 12.0f"), "bf16": (3, "")}[dtype] %}
 {% set quads, pitch = width // 4, width // 4 + 1 %}
 {% set staged_queries = tile.queries // 16 * key_loads * 64 * (2 if dtype == "f32" else 1) %}
 {% macro each_row() -%}
@@ -135,7 +135,8 @@ __attribute__((reqd_work_group_size({{ tile.items }}, 1, 1)))
             float most = earlier;
             {{ each("j", 2 * wide) }} most = fmax(most, scores[i][r][j]);
             most = fmax(most, from_lane_across(most, 1));
-            greatest[i][r] = fmax(most, from_lane_across(most, 2));
+            most = fmax(most, from_lane_across(most, 2));
+            greatest[i][r] = most - earlier > 2.0f ? most : earlier;  // any shift will do, and a new one costs time
             const float shift = finite_shift(greatest[i][r]), shrink = weight(earlier - shift);
             float total = 0.0f;
             {{ each("j", 2 * wide) }} total += scores[i][r][j] = power_of_two((scores[i][r][j] - shift) * M_LOG2E_F{{ weight_exponent }});

@@ -78,9 +78,9 @@ float4 widen_scales(const uint{{ operands.scales.itemsize }} stored) {
     const int item = get_local_id(0), slice = item / {{ across }}, lane = item % {{ across }};
     const int depth = p.depth, block_shift = {{ 63 if dialect.int64 else 31 }} - clz(p.parameter.block);
     // An instruction holds only one constant. With these in registers, a mask and an exponent take one together.
-    // A compiler would take an `or` of constants apart again, and cannot know that this addend is 0.
+    // A compiler would take an `or` of constants apart again, and cannot know that a third axis has stride 0.
 {% for place in places %}
-    const uint exponent{{ place }} = {{ decoding.exponent(place) }}u + (p.items >> 31);
+    const uint exponent{{ place }} = {{ decoding.exponent(place) }}u + (uint)p.stride[2].output;
 {% endfor %}
 {% for name in operands if name not in ("output", "source") %}
     {{ name }} += (x & -{{ strip }}) * p.stride[0].{{ name }} + (x % {{ strip }} + lane * 4) * {{ operands[name].itemsize }};

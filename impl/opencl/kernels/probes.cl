@@ -35,7 +35,7 @@ PROBE(probe_flops) {
         _Pragma("unroll") for (int k = 0; k < 8; k++) \
             asm volatile("mma.sync.aligned." instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                 : constraint(sums[k][0]), constraint(sums[k][1]), constraint(sums[k][2]), constraint(sums[k][3]) \
-                : "r"(a.x + k), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y)); \
+                : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y)); \
     _Pragma("unroll") for (int k = 0; k < 8; k++) total += sums[k][0]; \
     if (total < 0) output[0] = 0; \
 }
