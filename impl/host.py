@@ -121,8 +121,17 @@ def timed(call: Callable[[], object]) -> Callable[[], float]:
     return run
 
 
-def processor_name() -> str:
+def _cpuinfo() -> str:
     info = Path("/proc/cpuinfo")
-    cpuinfo = info.read_text() if info.exists() else ""
+    return info.read_text() if info.exists() else ""
+
+
+def has_vnni() -> bool:
+    flags = next(iter(cpuinfo_values(_cpuinfo(), "flags")), "").split()
+    return "avx512_vnni" in flags or "avx_vnni" in flags
+
+
+def processor_name() -> str:
+    cpuinfo = _cpuinfo()
     models = (model.strip() for model in cpuinfo_values(cpuinfo, "model name"))
     return arm_cores(cpuinfo) or next(models, platform.machine())

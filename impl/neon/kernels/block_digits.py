@@ -110,5 +110,5 @@ def row_by_digits(t: Tile, span: int) -> None:
                 slot = totals + (column + j * SUM_LANES) * 4
                 centered = intrinsic("fmuladd", -zero_points.to("f32"), input_sum, bare)
                 store(slot, intrinsic("fmuladd", centered * step, scales, load(slot, "f32", SUM_LANES)))
-        with loop(0, STRIP, SUM_LANES) as j:
-            store_results(t, constant(0), strip + j, load(totals + j * 4, "f32", SUM_LANES))
+        with loop(0, STRIP, SUM_LANES) as x:
+            store_results(t, constant(0), strip + x, load(totals + x * 4, "f32", SUM_LANES))

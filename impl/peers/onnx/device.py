@@ -13,7 +13,7 @@ from opconform.reference.operator import Arrays
 
 from ...device import Device, Launch
 from ...errors import Unsupported
-from ...host import HostDevice, processor_name, timed
+from ...host import HostDevice, has_vnni, processor_name, timed
 from .. import attributes
 from ..peer import C_CAST, TABLE_LOOKUPS, TRUSTING, Peer, densely
 from . import quantized
@@ -37,15 +37,15 @@ class OnnxRuntimePeer(Peer, HostDevice):
     def __init__(self, threads: int) -> None:
         self.description = f"ONNX Runtime {onnxruntime.__version__} on {processor_name()}"
         self.details = {"onnxruntime": onnxruntime.__version__, "threads": str(threads)}
-        self._threads = threads
+        self._threads, self._has_vnni = threads, has_vnni()
 
     def _options(self, p: Problem) -> onnxruntime.SessionOptions:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self._threads
         options.log_severity_level = _FATAL_ONLY
         # By default, 8-bit products saturate in 16 bits on an x86-64 without VNNI. The cure makes the weights
-        # unsigned, and no kernel takes those with signed codes.
-        if all(tensor.dtype != "qasymm8_signed" for tensor in p.outputs.values()):
+        # unsigned, and no kernel takes those with signed codes. With VNNI it would only be slow.
+        if not self._has_vnni and all(tensor.dtype != "qasymm8_signed" for tensor in p.outputs.values()):
             options.add_session_config_entry("session.x64quantprecision", "1")
         return options
 
