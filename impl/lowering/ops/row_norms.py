@@ -31,7 +31,7 @@ def _exponent(x: Expr, greatest: Expr) -> Expr:
 
 
 def _weight(x: Expr, greatest: Expr) -> Expr:
-    """The exponential of `_exponent`."""
+    """The exponential of `_exponent`. An infinite factor would turn the greatest score into NaN."""
     return exp2((x - greatest) * at_most(Parameter("sharpness") * LOG2_E, _GREATEST_F32))
 
 

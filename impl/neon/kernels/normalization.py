@@ -8,6 +8,7 @@ from operator import add
 from ...lowering.ir.normalization import Normalization
 from ..emit.control import Variable, either, loop, sweep
 from ..emit.memory import LINE, first_lanes, load, prefetch, prefetch_partial_line, stack, store, write_row
+from ..emit.outbox import CAPACITY, Outbox
 from ..emit.target import REGISTER_BYTES
 from ..emit.tile import LANES, Tile
 from ..emit.vector import Value, at_least, at_most, clamp, constant, where
@@ -23,11 +24,15 @@ Combine = Callable[[Value, Value], Value]
 Pass = Callable[[Term, Combine, float, Value], Value]
 
 
-def _statistics(t: Tile, first_pass: Pass, second_pass: Pass) -> dict[str, Value]:
+def _normalization(t: Tile) -> Normalization:
     assert isinstance(t.signature.arithmetic, Normalization)
+    return t.signature.arithmetic
+
+
+def _statistics(t: Tile, first_pass: Pass, second_pass: Pass) -> dict[str, Value]:
     steps = t.signature.normalization
     center = constant(0, "f32", LANES)
-    if t.signature.arithmetic.centers:
+    if _normalization(t).centers:
         combined = first_pass(
             lambda x, _: x, lambda a, b: t.evaluate(steps.combine, a=a, b=b), steps.identity.value, center
         )
@@ -63,7 +68,8 @@ class _Batch:
     """Rows that go through each pass together, so that none waits for its own sum, root or logarithm."""
 
     def __init__(self, t: Tile, top: Value, size: Value) -> None:
-        self._t, self._top, self.size = t, top, size
+        self._t, self.top, self.size = t, top, size
+        self.count = at_most(size, t.rows - top)  # the last batch may be short
 
     @contextmanager
     def rows(self, **vectors: Value) -> Iterator[tuple[Value, dict[str, Value]]]:
@@ -71,13 +77,13 @@ class _Batch:
         slots = {name: stack(4 * LANES) for name in vectors}
         for name, vector in vectors.items():
             store(slots[name], vector)
-        with loop(0, at_most(self.size, self._t.rows - self._top), short=True) as lane:
-            yield self._top + lane, {name: load(slot + lane * 4, "f32") for name, slot in slots.items()}
+        with loop(0, self.count, short=True) as lane:
+            yield self.top + lane, {name: load(slot + lane * 4, "f32") for name, slot in slots.items()}
 
     def kept_offset(self, y: Value, position: Value) -> Value:
-        return ((y - self._top) * ((self._t.depth + (LANES - 1)) & -LANES) + (position & KEPT_TERMS - 1)) * 4
+        return ((y - self.top) * ((self._t.depth + (LANES - 1)) & -LANES) + (position & KEPT_TERMS - 1)) * 4
 
-    def along(self, prefetches: bool, kept: Value | None = None) -> Pass:
+    def along(self, prefetches: bool, kept: Value | None = None, outbox: Outbox | None = None) -> Pass:
         """The terms of rows that are short enough are left at `kept`."""
         source = self._t["source"]
 
@@ -89,57 +95,83 @@ class _Batch:
                 def terms(position: Value, count: Value | None) -> Value:
                     if prefetches:  # the next batch arrives while this one is worked on
                         prefetch(source.row(y + self.size) + position * source.itemsize)
+                    if outbox:
+                        outbox.send_line()
                     x = source.read(source.row(y) + position * source.itemsize, LANES, count)
                     value = term(x, own["center"])
                     if kept is not None:
                         store(kept + self.kept_offset(y, position), value)
                     return value
 
-                store(totals + (y - self._top) * 4, _combined(self._t, terms, combine, identity))
+                store(totals + (y - self.top) * 4, _combined(self._t, terms, combine, identity))
             return load(totals, "f32", LANES)
 
         return run
 
 
-def normalize_rows(t: Tile) -> None:
+def _write_results(
+    t: Tile, batch: _Batch, statistics: dict[str, Value], kept: Value | None, first: Value, stream: bool
+) -> None:
+    """To rows that lie as the output's do, from `first` on."""
     output, source = t["output"], t["source"]
     inputs = {"x": source} | {name: t[name] for name in ("gamma", "beta") if name in t.operands}
-    lanes = LINE // output.itemsize if t.stream else LANES
-    normalization = t.signature.arithmetic
-    assert isinstance(normalization, Normalization)
-    kept = stack(4 * (KEPT_TERMS + lanes)) if normalization.scales_terms else None
+    lanes = LINE // output.itemsize if stream else LANES
+    with batch.rows(**statistics) as (y, own):
+
+        def compute(position: Value, count: Value | None) -> Value:
+            # The other passes of a norm are too brief to fetch a batch, so this one helps.
+            if stream and not _normalization(t).costly_terms:
+                prefetch(source.row(y + batch.size * 2) + position * source.itemsize)
+            values = {
+                name: operand.read(operand.row(y) + position * operand.itemsize, lanes, count)
+                for name, operand in inputs.items()
+            }
+            return t.for_output(t.evaluate(t.signature.normalization.result, **values, **own))
+
+        def scale(position: Value, count: Value | None) -> Value:
+            assert kept is not None
+            terms = load(kept + batch.kept_offset(y, constant(0)) + position * 4, "f32", lanes)
+            return t.for_output(terms * own["spread"])
+
+        if stream:
+            prefetch_partial_line(output.row(y + batch.size) + t.depth * output.itemsize)
+        target = first + (y - batch.top) * output.row_stride
+        write = partial(write_row, target, t.depth, output.itemsize, lanes, stream)
+        if kept is None:
+            write(compute)
+        else:
+            with either(t.depth <= KEPT_TERMS) as (then, otherwise):
+                with then:
+                    write(scale)
+                with otherwise:
+                    write(compute)
+
+
+def normalize_rows(t: Tile) -> None:
+    output, row_bytes = t["output"], t.depth * t["output"].itemsize
+    kept = stack(4 * (KEPT_TERMS + LINE)) if _normalization(t).scales_terms else None
+    # While costly terms are computed, memory has time to take the batch before them.
+    outbox = Outbox() if t.stream and _normalization(t).costly_terms else None
     size = clamp(constant(BATCH_TERMS) // at_least(t.depth, 1), 1, LANES)
+    if outbox:
+        size = where(output.row_stride.equals(row_bytes), size, 1)  # a batch is posted as one run
     with loop(0, t.rows, size) as top:
         batch = _Batch(t, top, size)
-        passes = batch.along(prefetches=False), batch.along(prefetches=True, kept=kept)
-        with batch.rows(**_statistics(t, *passes)) as (y, statistics):
-
-            def compute(position: Value, count: Value | None) -> Value:
-                # The other passes of a norm are too brief to fetch a batch, so this one helps.
-                if t.stream and not normalization.costly_terms:
-                    prefetch(source.row(y + size * 2) + position * source.itemsize)
-                values = {
-                    name: operand.read(operand.row(y) + position * operand.itemsize, lanes, count)
-                    for name, operand in inputs.items()
-                }
-                return t.for_output(t.evaluate(t.signature.normalization.result, **values, **statistics))
-
-            def scale(position: Value, count: Value | None) -> Value:
-                assert kept is not None
-                terms = load(kept + batch.kept_offset(y, constant(0)) + position * 4, "f32", lanes)
-                return t.for_output(terms * statistics["spread"])
-
-            if t.stream:
-                prefetch_partial_line(output.row(y + size) + t.depth * output.itemsize)
-            write = partial(write_row, output.row(y), t.depth, output.itemsize, lanes, t.stream)
-            if kept is None:
-                write(compute)
-            else:
-                with either(t.depth <= KEPT_TERMS) as (then, otherwise):
-                    with then:
-                        write(scale)
-                    with otherwise:
-                        write(compute)
+        passes = batch.along(prefetches=False), batch.along(prefetches=True, kept=kept, outbox=outbox)
+        write = partial(_write_results, t, batch, _statistics(t, *passes), kept)
+        if outbox:
+            with either(row_bytes <= CAPACITY) as (posted, directly):
+                with posted:
+                    outbox.empty()
+                    write(outbox.room, stream=False)
+                    outbox.post(output.row(top), batch.count * row_bytes)
+                    prefetch_partial_line(output.row(top + size * 2))
+                with directly:
+                    write(output.row(top), stream=True)
+        else:
+            write(output.row(top), t.stream)
+    if outbox:
+        outbox.empty()
 
 
 def normalize_columns(t: Tile) -> None:
