@@ -8,11 +8,11 @@ from ..lowering.ir.loop import Loop
 from ..lowering.ir.primitives import ReduceRows
 from ..lowering.ir.sliding import Depthwise, DepthwiseBytes, Sliding
 from .plan import is_aligned
-from .sharing import SHARING, NormalizeShort
-from .source import Variant, power_of_two_at_least
+from .sharing import SHARING
+from .source import USUAL_GROUP, Variant, power_of_two_at_least
+from .specialized import NormalizeShort
 
-USUAL_GROUP = 256  # which every GPU allows
-LARGE_GROUP = 1024
+LARGE_GROUP = 1024  # work-items, where the device allows so many
 LARGE = 1 << 19  # elements. Fewer are bound by latency, and do not repay a kernel of their own
 STREAMED = 1 << 23  # elements. More come from memory, not the cache, and need more loads in flight
 FEW_ROWS = 256  # that leave a GPU room for a whole work-group each
@@ -54,6 +54,7 @@ def _sliding(step: Sliding, variant: Variant) -> Variant:
 
 
 def adapted(loop: Loop, variant: Variant) -> Variant:
+    """`variant` has the default or tuned settings. The device may yet shrink the work-group."""
     sharing = SHARING[type(loop.step)]
     if sharing.shares_columns and loop.rows * loop.columns * loop.depth > STREAMED:
         variant = variant._replace(batch=2 * variant.batch)

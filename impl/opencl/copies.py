@@ -7,7 +7,7 @@ from itertools import accumulate, groupby
 from ..lowering.ir.primitives import Copy, Step
 from .plan import Plan
 from .runtime import Argument
-from .sharing import Copies
+from .specialized import Copies
 
 
 def in_launches(steps: Sequence[Step], outputs: Collection[str]) -> Iterator[Sequence[Step]]:

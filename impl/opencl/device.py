@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
-from msgspec import structs
 
 from opconform.reference import Problem
 from opconform.reference.arithmetic import ceil_div
@@ -13,20 +12,8 @@ from opconform.reference.arithmetic import ceil_div
 from ..device import Buffer
 from ..errors import Unsupported
 from ..lowering import lower, lowered_operators
-from ..lowering.ir.fused import NormalizeColumns, NormalizeRows
 from ..lowering.ir.loop import Loop, flatten
-from ..lowering.ir.pixels import Blend
-from ..lowering.ir.primitives import (
-    FEW_ROWS,
-    LONGEST_CHAIN,
-    Copy,
-    MatMul,
-    OuterProducts,
-    ReduceColumns,
-    Step,
-    TopK,
-    Transpose,
-)
+from ..lowering.ir.primitives import Step, TopK
 from ..lowering.ir.sliding import ConvolveBytes
 from ..lowering.kernel import LoweredKernel
 from ..sources import source_hash
@@ -39,73 +26,13 @@ from .matrix_units import MatrixUnits
 from .plan import make_plan
 from .profile import NARROW_BYTES, NO_INT64, Dialect, dialect_of
 from .runtime import Call, Runtime
-from .sharing import (
-    FALLBACKS,
-    GPU_BATCH_EXCEPTIONS,
-    SHARING,
-    AttendInPieces,
-    BlendDown,
-    Copies,
-    Interleave,
-    MatVec,
-    MatVecBytes,
-    NormalizeSharedColumns,
-    NormalizeShort,
-    SharedColumns,
-    TopKNarrow,
-    VecMat,
-)
+from .sharing import FALLBACKS, GPU_BATCH_EXCEPTIONS, SHARING
 from .source import ByteDot, Variant, power_of_two_at_most, render
+from .specialized import AttendInPieces, Copies, TopKNarrow, VecMat, recast, specialized
 from .tuning import Choice
 
 GPU_ELEMENTS_PER_UNIT = 2048  # in flight, to cover the latency of memory
 CPU_ELEMENTS_PER_UNIT = 256
-THINNEST_SQUARE = 8  # a transposition of fewer rows or columns would leave most of each square empty
-FEWEST_INTERLEAVED = 128  # rows; with fewer, most of a work-group would be idle
-FEW_COLUMNS = 1 << 19  # which do not fill a GPU with one work-item each
-SHALLOW = 8  # levels, which one work-item reduces as fast as several
-MOST_BLENDED_ROWS = 8  # for one work-item
-BLENDED_ELEMENTS = 1 << 20  # that the work-items of a blend should take at once
-
-
-def _recast(loop: Loop, primitive: type[Step]) -> Loop:
-    """The same step for another kernel."""
-    return flatten(primitive(*structs.astuple(loop.step)))
-
-
-def _in_runs_of_rows(step: Blend, gpu: bool) -> Loop:
-    height = step.output.shape[1]
-    most = min(max(step.output.size // BLENDED_ELEMENTS, 1), MOST_BLENDED_ROWS) if gpu else 1
-    run = max(rows for rows in range(1, most + 1) if height % rows == 0)
-    runs = step.with_views(lambda view: view.unfold(1, height // run, run).to_end(2))
-    # The source keeps its pixels as the depth, since their stride decides whether vectors are aligned.
-    return flatten(BlendDown(*structs.astuple(structs.replace(runs, source=runs.source.first(5)))))
-
-
-def _for_work_groups(loop: Loop) -> type[Step] | None:
-    """A GPU's own kernel for the step, if it has one."""
-    match loop.step:
-        case NormalizeRows() if loop.depth <= NormalizeShort.longest:
-            return NormalizeShort
-        case NormalizeColumns() if loop.depth <= LONGEST_CHAIN:
-            return NormalizeSharedColumns
-        case ReduceColumns() if loop.depth > SHALLOW and loop.step.output.size < FEW_COLUMNS:
-            return SharedColumns
-    return None
-
-
-def _narrowed(loop: Loop, gpu: bool) -> Loop:
-    if gpu and (primitive := _for_work_groups(loop)):
-        return _recast(loop, primitive)
-    if isinstance(loop.step, Blend):
-        return _in_runs_of_rows(loop.step, gpu)
-    if isinstance(loop.step, MatMul) and loop.step.rows <= FEW_ROWS:
-        return _recast(loop, VecMat if isinstance(loop.step, OuterProducts) else MatVec)
-    if isinstance(loop.step, ConvolveBytes) and loop.step.rows <= FEW_ROWS:
-        return _recast(loop, MatVecBytes)
-    if isinstance(loop.step, Transpose) and min(loop.step.rows, loop.step.columns) < THINNEST_SQUARE:
-        return _recast(loop, Interleave if loop.step.rows >= FEWEST_INTERLEAVED else Copy)
-    return loop
 
 
 def _vecmat_choice(loop: Loop, compute_units: int) -> Choice:
@@ -133,7 +60,7 @@ class OpenCLKernel(LoweredKernel[Call]):
 
     def __init__(self, device: "OpenCLDevice", problem: Problem) -> None:
         self.variants: list[Variant] = []
-        self._plans: dict[str, Buffer] = {}
+        self._own_buffers: dict[str, Buffer] = {}  # that the program does not know of, such as plans
         super().__init__(
             device,
             problem,
@@ -167,7 +94,8 @@ class OpenCLKernel(LoweredKernel[Call]):
         loop, variant = device.fitted(loop)
         self.variants.append(variant)
         if isinstance(loop.step, AttendInPieces):
-            self._plans |= {name: device.runtime.zeros(size) for name, size in loop.step.own_bytes.items()}
+            for name, size in loop.step.own_bytes.items():
+                self._own_buffers[name] = device.runtime.zeros(size)
         plan = make_plan(loop, variant, device.compute_units)
         arguments = (*(view.buffer for view in loop.views), self._plan_argument(plan.packed))
         sizes = (plan.global_size,), (plan.local_size,)
@@ -179,7 +107,7 @@ class OpenCLKernel(LoweredKernel[Call]):
 
     def _plan_buffer(self, packed: bytes) -> str:
         name = f"#plan_{hashlib.sha256(packed).hexdigest()[:16]}"
-        self._plans[name] = self._device.allocate(np.frombuffer(packed, "u1"))
+        self._own_buffers[name] = self._device.allocate(np.frombuffer(packed, "u1"))
         return name
 
     def _require_reach(self, size: int) -> None:
@@ -187,11 +115,11 @@ class OpenCLKernel(LoweredKernel[Call]):
             raise Unsupported(f"{NO_INT64}, which a buffer of {size} bytes needs")
 
     def _link(self, steps: list[Call], buffers: dict[str, Any]) -> Callable[[], float]:
-        buffers |= self._plans
+        buffers |= self._own_buffers
         return self._device.runtime.link(steps, buffers)
 
     def _link_packing(self, steps: list[Call], buffers: dict[str, Any]) -> Callable[[], object]:
-        buffers |= self._plans
+        buffers |= self._own_buffers
         return self._device.runtime.link_unawaited(steps, buffers)
 
     def _scratch(self, size: int) -> Buffer:
@@ -250,13 +178,13 @@ class OpenCLDevice(OpenCLBase):
         return self.choices.get(loop.signature.name) or self._default_choice(loop)
 
     def launches(self, steps: Sequence[Step], problem: Problem) -> list[list[Loop]]:
-        """The loops that each of them runs."""
+        """For each launch, the loops that it runs: one, or several copies."""
 
         def loops(group: Sequence[Step]) -> list[Loop]:
             if len(group) > 1:
-                return [_recast(flatten(step), Copies) for step in group]
+                return [recast(flatten(step), Copies) for step in group]
             loop = flatten(*group)
-            return [loop if self.matrix_units.take(loop) else _narrowed(loop, self.is_gpu)]
+            return [loop if self.matrix_units.take(loop) else specialized(loop, self.is_gpu)]
 
         return list(map(loops, copies.in_launches(steps, problem.outputs if self.is_gpu else ())))
 
@@ -285,12 +213,12 @@ class OpenCLDevice(OpenCLBase):
                 loop.signature, True, tiling.tile.items, 4, 1, dialect=self.dialect, tiling=tiling
             )
         if type(loop.step) is TopK and not self.dialect.int64:
-            loop = _recast(loop, TopKNarrow)
+            loop = recast(loop, TopKNarrow)
         fallback = FALLBACKS.get(type(loop.step))
         if variant := self._largest_variant(loop, fallback.least_group if fallback else 1):
             return loop, variant
         if fallback:
-            return self.fitted(_recast(loop, fallback.primitive))
+            return self.fitted(recast(loop, fallback.primitive))
         room = self.runtime.capabilities.local_memory
         raise Unsupported(f"the kernel {loop.signature.family} needs more than {room} bytes of local memory")
 

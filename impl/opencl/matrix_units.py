@@ -13,12 +13,12 @@ from ..lowering.ir.loop import Loop, flatten
 from ..lowering.ir.primitives import FEW_ROWS, LONGEST_ON_UNITS, SHORTEST_ON_UNITS, MatMul, OuterProducts
 from ..lowering.ir.sliding import Convolve, ConvolveBytes, Sliding
 from ..lowering.ir.view import View
-from .sharing import AttendInPieces
+from .specialized import AttendInPieces
 from .tiles import AttentionTiling, ProductTiling, QueryTile, Tile, Tiling
 
 VECTOR = 16  # bytes
-# The time that each tile takes for an output, against the best. These were measured on an H200.
 SMALLEST_TILE = Tile(16, 32, down=1, across=1, slices=4, slab=256, stages=4)
+# The time that each tile takes for an output, against the best. These were measured on an H200.
 F32_TILES = {
     SMALLEST_TILE: 1.12,
     Tile(32, 32, down=2, across=1, slices=4, slab=256, stages=3): 1.08,
@@ -33,9 +33,8 @@ NARROW_TILES = {
     Tile(128, 128, down=2, across=2, slices=1, slab=64, stages=3): 1.0,
 }
 SHALLOW = 256  # terms, which do not repay adding up slices
-REREAD_WEIGHTS = (
-    1 << 23
-)  # from so many, tiles beat the kernels that read the weights again for each of a few rows
+# The kernels for a few rows read the weights again for each. From so many weights read again, tiles win.
+REREAD_WEIGHTS = 1 << 23
 HEAD_SIZES = range(32, 129, 8)
 MOST_PIECES = 32  # of attention's keys, since one work-group merges them
 

@@ -1,8 +1,8 @@
 """How each primitive shares a row among work-items."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from operator import attrgetter
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from opconform.reference.arithmetic import ceil_div, round_up
 
@@ -10,7 +10,7 @@ from ..lowering.ir.blocks import BlockProducts
 from ..lowering.ir.fused import Attend, NormalizeColumns, NormalizeRows, Rotate
 from ..lowering.ir.grouped import Moments, QuantizeRows, Standardize
 from ..lowering.ir.loop import Loop
-from ..lowering.ir.pixels import Blend, Pool
+from ..lowering.ir.pixels import Pool
 from ..lowering.ir.primitives import (
     Copy,
     Fold,
@@ -26,99 +26,26 @@ from ..lowering.ir.primitives import (
     Transpose,
 )
 from ..lowering.ir.sliding import PANEL, Convolve, ConvolveBytes, Depthwise, DepthwiseBytes, Sliding
-from ..lowering.ir.view import View
-from .source import COLUMN_SLOTS, SMALLEST_SQUARES, Variant
+from .source import COLUMN_SLOTS, SMALLEST_SQUARES, Variant, power_of_two_at_least
+from .specialized import (
+    AttendInPieces,
+    BlendDown,
+    ConvolveAlone,
+    ConvolveBytesAlone,
+    Copies,
+    Interleave,
+    MatVec,
+    MatVecBytes,
+    NormalizeSharedColumns,
+    NormalizeShort,
+    SharedColumns,
+    TopKNarrow,
+    VecMat,
+)
 from .tiles import WARP, AttentionTiling, ProductTiling
 
 CPU_RUN = 8192  # elements for one work-item of a CPU
 ITEMS_PER_LINE = 8  # work-items whose 16-byte loads fill a cache line together
-
-
-class MatVec(MatMul, frozen=True):
-    """A product of so few rows that tiles would be mostly empty."""
-
-    name = "matvec"
-    parameter_types = {"low": "f32", "high": "f32"}
-    along_depth = True
-    keeps_axes = False
-
-
-class VecMat(OuterProducts, frozen=True):
-    """As `MatVec`, for weights that are contiguous along the columns."""
-
-    name = "vecmat"
-
-
-class MatVecBytes(ConvolveBytes, frozen=True):
-    """As `MatVec`, for a convolution of bytes."""
-
-    name = "matvec_bytes"
-
-
-class ConvolveAlone(Convolve, frozen=True):
-    """For a device with too few work-items, or too little local memory, for any tile."""
-
-    name = "convolve_alone"
-
-
-class ConvolveBytesAlone(ConvolveBytes, frozen=True):
-    name = "convolve_bytes_alone"
-
-
-class TopKNarrow(TopK, frozen=True):
-    """Without 64-bit keys."""
-
-    name = "top_k_narrow"
-
-
-class Interleave(Transpose, frozen=True):
-    """A transposition into so few columns that squares would be mostly empty."""
-
-    name = "interleave"
-
-
-class NormalizeShort(NormalizeRows, frozen=True):
-    """Rows that are short enough to stay in the registers of a GPU's work-group."""
-
-    name = "normalize_short"
-    longest: ClassVar[int] = 32768
-
-
-class SharedColumns(ReduceColumns, frozen=True):
-    """So few that a GPU has several work-items for each."""
-
-    name = "shared_columns"
-
-
-class NormalizeSharedColumns(NormalizeColumns, frozen=True):
-    """Likewise. Each of its sums is one chain of additions."""
-
-    name = "normalize_shared_columns"
-
-
-class Copies(Copy, frozen=True):
-    """One of several that share a launch."""
-
-    name = "copies"
-    most: ClassVar[int] = 9
-
-
-class BlendDown(Blend, frozen=True):
-    """The depth is a run of the output's rows."""
-
-    writes_depth = True
-
-
-class AttendInPieces(Attend, frozen=True):
-    """For matrix units. `pieces` work-groups share the keys, and meet in two buffers of the kernel's own."""
-
-    partials: View
-    arrivals: View
-    pieces: int
-    own_bytes: Mapping[str, int]  # by buffer; they start as zeros
-
-    other_outputs = ("partials", "arrivals")
-    parameter_types = Attend.parameter_types | {"pieces": "s32"}
 
 
 class Row(NamedTuple):
@@ -197,7 +124,7 @@ def _whole_columns(row: Row, variant: Variant) -> int:
 def _tree(row: Row, variant: Variant, loads_each: int) -> int:
     """A power of two within one work-group, since they join their results in local memory."""
     items = ceil_div(max(row.loads, 1), loads_each)
-    return min(variant.group, 1 << (items - 1).bit_length())
+    return min(variant.group, power_of_two_at_least(items))
 
 
 def _one_tree(row: Row, variant: Variant) -> int:
@@ -333,6 +260,7 @@ SHARING: dict[type[Step], Sharing] = {
     Rotate: Sharing(_if_partners_align, _one_load_each),
     Attend: Sharing(_never, _a_group_for_each_block_of_queries, cpu_group=64),
 }
+GPU_BATCH_EXCEPTIONS = {"columns-arg": 6}  # by a signature's family
 FALLBACKS: dict[type[Step], Fallback] = {
     Transpose: Fallback(Copy),
     Interleave: Fallback(Copy),
@@ -346,6 +274,7 @@ FALLBACKS: dict[type[Step], Fallback] = {
 
 
 def sharing_of(loop: Loop, variant: Variant) -> Sharing:
+    """On matrix units it follows from the tiling, and elsewhere from the primitive."""
     match variant.tiling, loop.step:
         case ProductTiling(tile), _:
             groups = ceil_div(loop.columns, tile.columns)
@@ -356,6 +285,3 @@ def sharing_of(loop: Loop, variant: Variant) -> Sharing:
             items = ceil_div(loop.columns, block.queries) * pieces * block.items
             return Sharing(_never, lambda *_: items)
     return SHARING[type(loop.step)]
-
-
-GPU_BATCH_EXCEPTIONS = {"columns-arg": 6}  # by a signature's family

@@ -26,6 +26,7 @@ from .tiles import Tiling
 
 KERNELS = Path(__file__).parent / "kernels"
 COLUMN_SLOTS = 256  # vectors of accumulators that a work-item of a CPU keeps
+USUAL_GROUP = 256  # work-items, which most GPUs allow any kernel
 SMALLEST_SQUARES = 4  # work-items, in a work-group of four squares
 _TABLES = ("windows", "row_taps", "column_taps")  # operands whose 64-bit words are indices
 _TEMPLATES = jinja2.Environment(
@@ -98,11 +99,8 @@ class Variant(NamedTuple):
     @property
     def declares_group(self) -> bool:
         """NVIDIA's driver reports 256 as the limit of every kernel, but builds for a declared size."""
-        return (
-            bool(self.dialect.ptx)
-            and self.group > 256
-            and issubclass(self.signature.primitive, NormalizeRows)
-        )
+        is_norm = issubclass(self.signature.primitive, NormalizeRows)
+        return is_norm and bool(self.dialect.ptx) and self.group > USUAL_GROUP
 
     @property
     def tail_batch(self) -> int:

@@ -105,7 +105,7 @@ float4 widen_scales(const uint{{ operands.scales.itemsize }} stored) {
 {{ fetch(piece, "upcoming") }}
             next_inputs = load4_source(lines[0] + upcoming * {{ itemsize }}L + lane * {{ 4 * itemsize }});
             }
-{% if dialect.ptx >= 70 and group >= 32 %}
+{% if c.has_warps %}
             asm volatile("bar.warp.sync -1;" ::: "memory");  // a slice lies within a warp
 {% else %}
             barrier(CLK_LOCAL_MEM_FENCE);

@@ -10,6 +10,7 @@ typedef struct { long {{ operands|join(", ") }}; } Bytes;  // not an array: rust
 
 // Axis 0 is the columns, and its extent is the number of work-items that share a row.
 // The outermost axis takes what is left of a work-item's number, so its extent is not given.
+{# Where work-items share columns, as in sharers.cl, a work-group takes 2^columns_shift of them. #}
 typedef struct {
     Bytes offset, stride[{{ max_axes }}], depth_stride;
     long depth;
@@ -251,6 +252,7 @@ void store{{ n }}(global char *at, {{ output.register }}{{ n }} value) {
 {%- endif %}
 {%- endmacro %}
 
+{# Whether work-items run in NVIDIA's warps of 32, which can exchange registers. #}
 {% set has_warps = dialect.ptx >= 70 and group >= 32 %}
 {# What `join` needs for a type of so many words: the value of the work-item whose number differs by `bit`. #}
 {% macro shuffle(type, words) %}

@@ -1,2 +1,2 @@
-{# The first half of that kernel. #}
+{# The first half of standardize.cl: without `gamma`, it only writes each chunk's moments. #}
 {% include "standardize.cl" %}
