@@ -163,13 +163,16 @@ class Check:
 
     def _set_up(self, number: int) -> GuardedLaunch:
         try:
-            return GuardedLaunch(self._device, self.kernel, self._values(self.kernel.problem, number), number)
+            return self._launch(number)
         except (Unsupported, MemoryError, DeviceDied):
             raise
         except Exception as error:
             if is_out_of_memory(str(error)):
                 raise
             raise CaseError(f"its data or its reference failed: {type(error).__name__}: {error}") from error
+
+    def _launch(self, number: int) -> GuardedLaunch:
+        return GuardedLaunch(self._device, self.kernel, self._values(self.kernel.problem, number), number)
 
     def _configure(self, problem: Problem) -> None:
         self._require_memory(problem)  # before `configure`, which may allocate scratch memory

@@ -20,6 +20,7 @@ from .placement import place
 MOST_STRAY_BYTES = 1 << 16  # that are counted
 MOST_REPORT_LINES = 8
 SCRATCH_GUARD_REVISION = 2
+Expectations = dict[Conventions, dict[str, Expected]]
 
 
 @dataclass
@@ -35,9 +36,14 @@ class Fault(Exception):
 
 
 class GuardedLaunch:
-    """Launch `number` of a case, on the input values `x`. `expected` is None if they must be rejected."""
+    """Launch `number` of a case, on the input values `x`. `expected` is None if they must be rejected.
 
-    def __init__(self, device: Device, kernel: Kernel, x: Arrays, number: int) -> None:
+    Launches of other kernels on the same values may share what is `known` of their results.
+    """
+
+    def __init__(
+        self, device: Device, kernel: Kernel, x: Arrays, number: int, known: Expectations | None = None
+    ) -> None:
         self._device = device
         self._kernel = kernel
         self.problem = kernel.problem
@@ -50,8 +56,10 @@ class GuardedLaunch:
         self.checks_nothing = False
         self.unspecified = 0  # elements
         self.constrained = 1.0
+        known = {} if known is None else known
         try:
-            self.expected = self._expectation(kernel.conventions)
+            self.expected = known.get(kernel.conventions) or self._expectation(kernel.conventions)
+            known[kernel.conventions] = self.expected
         except Rejected as error:
             self.broken_rule = str(error)
         poisons = {name: poison_for(wanted) for name, wanted in (self.expected or {}).items()}

@@ -10,8 +10,11 @@ from msgspec import structs
 
 from opconform.impl.device import Device
 from opconform.reference import Conventions, Problem
+from opconform.reference.arithmetic import ceil_div
+from opconform.reference.dtypes import FLOAT
 from opconform.reference.operator import expect
 from opconform.reference.operators import find
+from opconform.reference.operators.quantized_products import Quantizable
 from opconform.reports.record.record import Result
 from opconform.suites import Case
 from opconform.suites.data import input_values
@@ -27,6 +30,7 @@ from .kernels import narrow
 from .kernels.device import FunctionDevice, using
 from .kernels.methods import PLAIN, Method
 from .kernels.operators import right_methods
+from .shared_case import SharedCase
 
 T = TypeVar("T")
 # The usual test, with which the harness is compared.
@@ -149,21 +153,38 @@ def judge_faults(context: Context, op: str, every: int) -> list[Verdict]:
     return [judge_fault(context, op, fault, entries(op)) for fault in sample]
 
 
-def _judge_method(context: Context, op: str, kind: str, method: Method, every: int) -> Verdict:
-    device, cases = FunctionDevice(using(method), method.conventions), entries(op)
-    # Only where the output is quantized can these differ from the plain kernel.
-    if method.requantize != "nearest" or (method is not PLAIN and op == "cast"):
-        cases = [entry for entry in cases if entry.problem["output"].scale]
+def _tells_apart(method: Method, p: Problem) -> bool:
+    """Whether the method takes the problem, and can differ there from the plain one."""
     if method.arithmetic != "f32":
-        cases = [entry for entry in cases if narrow.takes(entry.problem, method)]
-    cases = _sample(cases, every, op, kind, context.seed)
-    results = (check_case(replace(context, device=device), entry.case) for entry in cases)
-    refused = (result for result in results if not _is_accepted(result, method.conventions))
-    alarm = next((f"{result.case}: {result.message}" for result in refused), "")
-    shapes = few_shapes(cases, Draws(op, kind, context.seed))
-    by_allclose = any(allclose_fails(device, entry, context.seed) for entry in shapes)
-    return Verdict(kind, f"{op}: {kind}", bool(alarm), by_allclose, alarm)
+        return narrow.takes(p, method)
+    if method.requantize != "nearest" or (method is not PLAIN and p.op == "cast"):
+        return bool(p["output"].scale)
+    # Products of codes are summed exactly.
+    return method is PLAIN or not isinstance(find(p.op), Quantizable) or p["output"].dtype in FLOAT
 
 
 def judge_correct(context: Context, op: str, every: int) -> list[Verdict]:
-    return [_judge_method(context, op, kind, method, every) for kind, method in right_methods(op).items()]
+    """A case goes to all kernels in turn, which share its data and references. So their samples overlap."""
+    cases, methods = entries(op), right_methods(op)
+    order = Draws(op, "correct", context.seed).permutation(len(cases)).tolist()
+    devices = {kind: FunctionDevice(using(method), method.conventions) for kind, method in methods.items()}
+    samples = {}
+    for kind, method in methods.items():
+        taken = [i for i in order if _tells_apart(method, cases[i].problem)]
+        samples[kind] = set(taken[: ceil_div(len(taken), every)])
+
+    alarms: dict[str, str] = {}
+    for i, entry in enumerate(cases):
+        shared = SharedCase(entry.case)
+        for kind, method in methods.items():
+            if i in samples[kind] and kind not in alarms:
+                result = shared.check(replace(context, device=devices[kind]))
+                if not _is_accepted(result, method.conventions):
+                    alarms[kind] = f"{result.case}: {result.message}"
+
+    def verdict(kind: str) -> Verdict:
+        shapes = few_shapes([cases[i] for i in sorted(samples[kind])], Draws(op, kind, context.seed))
+        by_allclose = any(allclose_fails(devices[kind], entry, context.seed) for entry in shapes)
+        return Verdict(kind, f"{op}: {kind}", kind in alarms, by_allclose, alarms.get(kind, ""))
+
+    return [verdict(kind) for kind in methods]

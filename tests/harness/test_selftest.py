@@ -8,8 +8,10 @@ from opconform.harness.check.context import Context
 from opconform.harness.selftest import judging, summary
 from opconform.harness.selftest.faults import faults
 from opconform.harness.selftest.faults.planting import Planted, correct, dtypes_of, first_output, mapping
+from opconform.harness.selftest.kernels import narrow
 from opconform.harness.selftest.kernels.device import FunctionDevice, using
 from opconform.harness.selftest.kernels.elementwise import kernel_of
+from opconform.harness.selftest.kernels.methods import PLAIN
 from opconform.harness.selftest.kernels.operators import KERNELS, right_methods
 from opconform.harness.selftest.mutants.mutation import drawn, mutations
 from opconform.reference import Conventions
@@ -52,6 +54,17 @@ def test_only_a_wrong_result_counts_as_caught():
     assert not judge(Planted("harmless", "", correct)).failed
     assert not judge(Planted("raises", "", lambda call: 1 / 0)).failed
     assert not judge(Planted("dormant", "", mapping(np.zeros_like), when=lambda p: False)).failed
+
+
+def test_kernels_that_share_a_case_are_each_judged_under_their_own_conventions(monkeypatch):
+    in_f16 = narrow.PRODUCT_METHODS["f16 products"]
+    methods = {"plain": PLAIN, "declared": in_f16, "undeclared": replace(in_f16, arithmetic="f32")}
+    (case,) = matrix("matmul", ["f32"], [[(8, 16), (16, 8)]])
+    monkeypatch.setattr(judging, "right_methods", lambda op: methods)
+    monkeypatch.setattr(
+        judging, "entries", lambda op: [judging.Entry(case, case.resolve()[0], "f32", True, 320)]
+    )
+    assert [verdict.failed for verdict in judging.judge_correct(CONTEXT, "matmul", 1)] == [False, False, True]
 
 
 def test_allclose_sees_gross_errors_and_not_slight_ones():
