@@ -29,7 +29,7 @@ def lookup(width):
 
 
 PROBLEMS = {
-    "depthwise": [depthwise(80, 3, 1), depthwise(75, 2, 2)],
+    "depthwise": [depthwise(80, 3, 1), depthwise(75, 2, 2), depthwise(72, 3, 1)],
     "softmax": [describe("softmax", input=f32(21, width)) for width in (64, 197, 2051, 16411, 65539)],
     "layer_norm": [describe("layer_norm", input=Tensor("f16", (19, width))) for width in (128, 201)],
     "lookup": [lookup(width) for width in (3, 16, 50, 131)],

@@ -9,7 +9,8 @@ from ...lowering.ir.primitives import LONGEST_CHAIN
 from ...lowering.ir.sliding import BIAS
 from ..emit.control import Variable, either, loop, when
 from ..emit.dots import add_product
-from ..emit.memory import LINE, load, prefetch, stack, store, stream_if_aligned
+from ..emit.memory import LINE, load, prefetch, prefetch_partial_line, stack, store
+from ..emit.outbox import CAPACITY, Outbox
 from ..emit.tile import LANES, Tile
 from ..emit.vector import Value, at_most, clamp, constant, intrinsic, where
 from .sliding import Window, extents, filter_field, for_byte_output
@@ -111,6 +112,23 @@ def _weigh(t: Tile, windows: dict[Value, Window], add_terms: Callable[[_Sums], N
     corners = [window.corner for window in windows.values()]
     is_strided = corners[-1] - corners[0] > column_step * (len(corners) - 1)
 
+    target, size = output.row(next(iter(windows))), output.row_stride * len(windows)
+    # Whole lines are streamed as they come. Other pixels that touch go through the outbox, as one run.
+    are_lines = ((target | output.row_stride) & LINE - 1).equals(0) & (LANES * output.itemsize >= LINE)
+    is_run = output.row_stride.equals(t.columns * output.itemsize) & (size <= CAPACITY)
+    outbox, is_posted = Outbox(), is_run & are_lines.equals(0) & t.stream
+    first = where(is_posted, outbox.room, target)
+
+    def write(address: Value, value: Value, count: Value | None) -> None:
+        if not t.stream or value.lanes < LANES:
+            store(address, value, count)
+            return
+        with either(are_lines) as (streamed, plain):
+            with streamed:
+                store(address, value, stream=True)
+            with plain:
+                store(address, value)
+
     def prefetch_fresh(x: Value, lanes: int, stride: int) -> None:
         """Only the last taps meet pixels that no window has read. These are asked for in memory's order."""
         channel_bytes = len(corners) * stride * source.itemsize
@@ -127,12 +145,8 @@ def _weigh(t: Tile, windows: dict[Value, Window], add_terms: Callable[[_Sums], N
                 prefetch_fresh(x, lanes, stride=1)
         sums = _Sums(t, len(windows), x, lanes, count)
         add_terms(sums)
-        for pixel, results in zip(windows, sums.results(), strict=True):
-            target, stored = output.row(pixel) + x * output.itemsize, t.for_output(results)
-            if t.stream and lanes * output.itemsize >= LINE:
-                stream_if_aligned(target, stored)
-            else:
-                store(target, stored, count)
+        for i, results in enumerate(sums.results()):
+            write(first + output.row_stride * i + x * output.itemsize, t.for_output(results), count)
 
     half, whole = LANES // 2, t.columns & -LANES
     start = constant(0)
@@ -147,6 +161,11 @@ def _weigh(t: Tile, windows: dict[Value, Window], add_terms: Callable[[_Sums], N
             channels(at_most(x, t.columns - half), half)
         with masked:
             channels(constant(0), half, t.columns)
+    if t.stream:
+        with when(is_posted):
+            prefetch_partial_line(target + size * 3)
+            outbox.post(target, size)
+            outbox.empty()
 
 
 def depthwise(t: Tile, width: int | None = None) -> None:
@@ -157,7 +176,9 @@ def depthwise(t: Tile, width: int | None = None) -> None:
         windows = {pixel: Window(t, pixel) for pixel in pixels}
         first, *others = windows.values()
         corners = [window.corner for window in windows.values()]
-        are_alike = reduce(and_, (first.bounds.equals(other.bounds) for other in others))
+        are_alike = reduce(
+            and_, (first.bounds.equals(other.bounds) for other in others), y + PIXELS <= t.rows
+        )
         done.set(y + where(are_alike, PIXELS, 1))
         is_left = Variable(constant(1, "u1"))
         for stride in UNROLLED_STRIDES if width else ():
