@@ -44,8 +44,9 @@ class OnnxRuntimePeer(Peer, HostDevice):
         options.intra_op_num_threads = self._threads
         options.log_severity_level = _FATAL_ONLY
         # By default, 8-bit products saturate in 16 bits on an x86-64 without VNNI. The cure makes the weights
-        # unsigned, and no kernel takes those with signed codes. With VNNI it would only be slow.
-        if not self._has_vnni and all(tensor.dtype != "qasymm8_signed" for tensor in p.outputs.values()):
+        # unsigned, and no kernel takes those with signed codes. With VNNI it only slows MatMulInteger.
+        is_exact = self._has_vnni and p.op == "matmul_integer"
+        if not is_exact and all(tensor.dtype != "qasymm8_signed" for tensor in p.outputs.values()):
             options.add_session_config_entry("session.x64quantprecision", "1")
         return options
 
