@@ -48,7 +48,9 @@ def _cases_of(op: str, suite: str) -> list[Case]:
         cases = built_in(suite, [op])
         with contextlib.suppress(OSError):
             _file(op, suite).write_bytes(zlib.compress(pickle.dumps(cases), level=1))
-    return cases
+    # msgspec leaves a field out only if it holds the very object that is its default, which no pickled string
+    # is. Cases must encode alike however they came, or shards and resumed runs would differ in their digest.
+    return [msgspec.structs.replace(case, data=sys.intern(case.data)) for case in cases]
 
 
 def kept_cases(suite: str, ops: Iterable[str]) -> list[Case]:

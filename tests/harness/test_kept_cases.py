@@ -4,6 +4,7 @@ from opconform.harness.run import kept_cases as module
 from opconform.harness.run.kept_cases import kept_cases
 from opconform.reference.operators import OPERATORS
 from opconform.suites.catalogue import built_in
+from opconform.suites.files import digest
 
 
 @pytest.fixture
@@ -14,10 +15,11 @@ def folder(tmp_path, monkeypatch):
 
 def test_cases_are_made_once_and_come_back_the_same(folder, monkeypatch):
     """`repr` tells -0.0 from 0.0 and a tuple from a list, and has one spelling for NaN."""
-    made = repr(built_in("standard", ["pad"]))
-    assert repr(kept_cases("standard", ["pad"])) == made
+    made, first = built_in("standard", ["pad"]), kept_cases("standard", ["pad"])
     monkeypatch.delattr(module, "built_in")
-    assert repr(kept_cases("standard", ["pad"])) == made
+    read = kept_cases("standard", ["pad"])
+    assert repr(made) == repr(first) == repr(read)
+    assert digest(made) == digest(first) == digest(read)
 
 
 @pytest.mark.parametrize("spoil", [lambda b: b"", lambda b: b[:-9], lambda b: b[:99] + bytes(9) + b[108:]])
