@@ -1,20 +1,15 @@
-"""Compiles tile kernels with numba, and keeps them on disk."""
+"""The tile kernels by name, and the cache of what numba compiles."""
 
 import pickletools
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba import types
-from numba.extending import intrinsic
 
-from ..lowering.ir.loop import MAX_OPERANDS
 from ..sources import cache_folder, source_hash
-from .emit.target import PROCESSOR
-from .emit.tile import Tile, Variant
-from .emit.vector import BUILDER, Value
+from .emit.tile import Tile
 from .kernels import (
     attention,
     block_digits,
@@ -75,8 +70,6 @@ TILE_KERNELS: dict[str, Callable[[Tile], None]] = {
     **probes.PROBES,
 }
 SOURCE_HASH = source_hash("neon")
-_VARIANTS: dict[str, Variant] = {}  # by name, which is all that can pass through numba to `_emit`
-_SIGNATURE = types.void(*[types.int64] * (3 + MAX_OPERANDS))  # frame, rows, columns, addresses
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -97,10 +90,7 @@ def cached(decorator: Callable[..., Any], *arguments: Any, **options: Any) -> Ca
     compile_now = decorator(*arguments, cache=True, error_model="numpy", **options)
 
     def decorate(function: Function) -> Any:
-        folder, usual = (
-            cache_folder("numba", "-".join((SOURCE_HASH, *PROCESSOR.unlisted))),
-            numba.config.CACHE_DIR,
-        )
+        folder, usual = cache_folder("numba", SOURCE_HASH), numba.config.CACHE_DIR
         numba.config.CACHE_DIR = str(folder)
         try:
             return compile_now(function)
@@ -114,32 +104,3 @@ def cached(decorator: Callable[..., Any], *arguments: Any, **options: Any) -> Ca
             numba.config.CACHE_DIR = usual
 
     return decorate
-
-
-@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def _emit(typing_context: Any, name: Any, arguments: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        BUILDER.set(builder)
-        variant = _VARIANTS[name.literal_value]
-        unpacked = [Value(builder.extract_value(values[1], i), "s64") for i in range(len(arguments))]
-        TILE_KERNELS[variant.kernel](Tile(variant, *unpacked))
-        return context.get_dummy_value()
-
-    return types.void(name, arguments), generate
-
-
-def tile_function(variant: Variant) -> Callable[..., None]:
-    # numba can cache a closure only if it holds plain data, and tells closures apart by name.
-    name = variant.name
-    _VARIANTS[name] = variant
-
-    def tile(frame: int, rows: int, columns: int, a: int, b: int, c: int, d: int, e: int) -> None:
-        _emit(name, (frame, rows, columns, a, b, c, d, e))
-
-    tile.__qualname__ = name.replace("-", "_")
-    return tile
-
-
-@cache
-def compiled(variant: Variant) -> Any:
-    return cached(numba.cfunc, _SIGNATURE)(tile_function(variant))

@@ -1,4 +1,4 @@
-"""Compiles tile kernels to object files for a target's processor, and keeps them on disk."""
+"""Compiles tile kernels to object files for the host's processor or a target's, and keeps them on disk."""
 
 import hashlib
 from functools import cache
@@ -16,7 +16,7 @@ from .emit.tile import Tile, Variant
 from .emit.vector import BUILDER, Value
 
 ENTRY = "tile"
-_FEATURES = ",".join(f"+{feature}" for feature in sorted(PROCESSOR.features))
+_FEATURES = PROCESSOR.flags or ",".join(f"+{feature}" for feature in sorted(PROCESSOR.features))
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -57,7 +57,8 @@ def optimized(variant: Variant) -> Any:
 
 def object_file(variant: Variant) -> bytes:
     """On disk it follows its digest, since a power cut or a full disk may spoil the cache."""
-    key = repr((variant.name, PROCESSOR.triple, _FEATURES, llvmlite.__version__))
+    processor = (PROCESSOR.triple, PROCESSOR.name, _FEATURES, PROCESSOR.unlisted)
+    key = repr((variant.name, processor, llvmlite.__version__))
     path = cache_folder("tiles", SOURCE_HASH) / hashlib.sha256(key.encode()).hexdigest()[:32]
     stored = path.read_bytes() if path.exists() else b""
     code = stored[_DIGEST_BYTES:]

@@ -1,20 +1,34 @@
-"""The `cpu` device on the host: numba compiles the tile kernels and runs them."""
+"""The `cpu` device on the host: LLVM loads the tile kernels, and numba runs them."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import llvmlite
 import numba
 import numpy as np
+from llvmlite import binding
 
 from ..host import HostBuffer, HostDevice, aligned_bytes, processor_name, timed
-from .compiler import SOURCE_HASH, compiled
+from .compiler import SOURCE_HASH
+from .cross import ENTRY, object_file, target_machine
 from .device import TileDevice
 from .emit import target
 from .emit.tile import Variant
 from .frames import Compiled, with_addresses
 from .scheduler import execute
+
+
+@cache
+def _linker() -> Any:
+    return binding.create_lljit_compiler(target_machine())
+
+
+@cache
+def _loaded(variant: Variant) -> Any:
+    """Its code lasts as long as this result does."""
+    library = binding.JITLibraryBuilder().add_object_img(object_file(variant)).add_current_process()
+    return library.export_symbol(ENTRY).link(_linker(), variant.name)
 
 
 class CpuDevice(TileDevice, HostDevice):
@@ -31,7 +45,7 @@ class CpuDevice(TileDevice, HostDevice):
         }
 
     def function(self, variant: Variant) -> int:
-        return int(compiled(variant).address)
+        return int(_loaded(variant)[ENTRY])
 
     def link(self, steps: list[Compiled], buffers: dict[str, Any]) -> Callable[[], float]:
         launch = partial(execute, with_addresses(steps, buffers))

@@ -3,7 +3,6 @@
 from functools import cache
 
 import ml_dtypes
-import numba
 import numpy as np
 import pytest
 
@@ -12,7 +11,7 @@ from opconform.impl.lowering import LOWERINGS
 from opconform.impl.lowering.ir.expression import Parameter, Variable, exp, exp2, is_nan, log, where
 from opconform.impl.lowering.ir.formula import formula
 from opconform.impl.lowering.ops import elementwise
-from opconform.impl.neon import compiler
+from opconform.impl.neon import cross
 from opconform.impl.neon import local as cpu_module
 from opconform.impl.neon.emit import conversions
 from opconform.reference import Attribute, Tensor, describe
@@ -26,10 +25,11 @@ SPECIAL = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 3e38, -3e38, 1e-45], "f4
 def _compile_afresh(monkeypatch):
     """The cache on disk is named by the kernel sources, which these tests are no part of."""
 
-    def compiled(variant):
-        return numba.cfunc(numba.void(*[numba.int64] * 8))(compiler.tile_function(variant))
+    def object_file(variant):
+        return cross.target_machine().emit_object(cross.optimized(variant))
 
-    monkeypatch.setattr(cpu_module, "compiled", cache(compiled))
+    monkeypatch.setattr(cpu_module, "object_file", object_file)
+    monkeypatch.setattr(cpu_module, "_loaded", cache(cpu_module._loaded.__wrapped__))
 
 
 @pytest.fixture(scope="module", params=["cpu", "opencl"])

@@ -17,8 +17,8 @@ from opconform.harness.run.kept_cases import kept_cases
 from opconform.impl import open_device
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
-from opconform.impl.neon import compiler
 from opconform.impl.neon import device as cpu_module
+from opconform.impl.neon import local as host_cpu
 from opconform.impl.opencl.source import render
 from opconform.reference import Invalid, Operator, Rejected, Tensor, describe
 from opconform.reference.dtypes import bits, is_float
@@ -79,7 +79,7 @@ def test_slice_takes_new_bounds_without_compiling(device):
 
     def builds():
         if device.name == "cpu":
-            return compiler.compiled.cache_info().misses
+            return host_cpu._loaded.cache_info().misses
         return len(device.runtime._programs)
 
     x, before = np.arange(200, dtype="u1"), builds()

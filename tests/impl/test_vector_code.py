@@ -3,12 +3,11 @@
 import os
 import re
 
-import numba
 import pytest
 
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
-from opconform.impl.neon.compiler import tile_function
+from opconform.impl.neon import cross
 from opconform.impl.neon.device import PARALLELISM, variant_for
 from opconform.impl.neon.emit import target
 from opconform.reference.operators import OPERATORS
@@ -43,8 +42,7 @@ def smoke_variants():
 
 @pytest.mark.parametrize("variant", list(smoke_variants()))
 def test_body_has_vector_instructions(variant):
-    function = numba.njit(numba.void(*[numba.int64] * 8), no_cpython_wrapper=True)(tile_function(variant))
-    assembly = function.inspect_asm(function.signatures[0])
+    assembly = cross.target_machine().emit_assembly(cross.optimized(variant))
     assert len(re.findall(X86 if target.IS_X86 else NEON, assembly, re.MULTILINE)) >= 2
     for prefix, (x86, neon) in ARITHMETIC.items():
         if variant.name.startswith(prefix):

@@ -18,7 +18,7 @@ def _arm(extension: str, instruction: str, total: Value, left: Value, right: Val
     if extension not in PROCESSOR.unlisted:
         name = f"llvm.aarch64.neon.{instruction}.v4i32.v16i8"
         return Value(call(name, total.ir.type, total.ir, left.view("s8").ir, right.view("s8").ir), "s32")
-    binding.initialize_native_asmparser()  # which numba leaves out
+    binding.initialize_native_asmparser()
     operands = [total.ir, left.ir, right.ir]
     signature = ir.FunctionType(total.ir.type, [operand.type for operand in operands])
     text = f".arch_extension {extension}\n{instruction} $0.4s, $2.16b, $3.16b"

@@ -24,6 +24,7 @@ class Processor(NamedTuple):
     name: str
     features: frozenset[str]
     unlisted: tuple[str, ...] = ()  # those of its features that LLVM is not told of
+    flags: str = ""  # of the host, as "+avx2,-avx512f": its name may imply features that it lacks
 
 
 def _unlisted_on_host() -> tuple[str, ...]:
@@ -40,7 +41,7 @@ def _host() -> Processor:
     triple, name, features = cpu_target.target_context.codegen().magic_tuple()
     listed = frozenset(feature[1:] for feature in features.split(",") if feature.startswith("+"))
     unlisted = _unlisted_on_host()
-    return Processor(triple, name, listed.union(unlisted), unlisted)
+    return Processor(triple, name, listed.union(unlisted), unlisted, features)
 
 
 _chosen: Processor | None = None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
@@ -20,6 +22,18 @@ def llvm_type(dtype: str, lanes: int = 1) -> Any:
     """Types are named like dtypes: f32, s8, u16; "u1" is a mask."""
     element = _FLOATS.get(dtype) or ir.IntType(bit_width(dtype))
     return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
+# llvmlite makes and prints an object for each lane of a constant, so these are shared.
+@cache
+def _order(lanes: tuple[int, ...]) -> Any:
+    return ir.Constant(llvm_type("s32", len(lanes)), list(lanes))
+
+
+@cache
+def _constant(number: float, dtype: str, lanes: int, sign: float) -> Any:
+    """`sign` keeps the two zeros apart."""
+    return ir.Constant(llvm_type(dtype, lanes), number if lanes == 1 else [number] * lanes)
 
 
 def _binary(floating: str, signed: str, unsigned: str = "") -> Callable[[Value, Operand], Value]:
@@ -104,11 +118,10 @@ class Value:
     def shuffle(self, lanes: Iterable[int], other: Value | None = None) -> Value:
         """The chosen lanes of this vector followed by `other`; a scalar if one is chosen."""
         builder = BUILDER.get()
-        chosen = list(lanes)
+        chosen = tuple(lanes)
         if len(chosen) == 1:
             return Value(builder.extract_element(self.ir, ir.IntType(32)(chosen[0])), self.dtype)
-        order = ir.Constant(llvm_type("s32", len(chosen)), chosen)
-        return Value(builder.shuffle_vector(self.ir, (other or self).ir, order), self.dtype)
+        return Value(builder.shuffle_vector(self.ir, (other or self).ir, _order(chosen)), self.dtype)
 
     def across(self, combine: Callable[[Value, Value], Value]) -> Value:
         """All lanes combined into a scalar, by halves."""
@@ -123,7 +136,7 @@ Operand = Value | int | float
 
 def constant(number: float, dtype: str = "s64", lanes: int = 1) -> Value:
     number = float(number) if dtype[0] == "f" else int(number)
-    return Value(ir.Constant(llvm_type(dtype, lanes), number if lanes == 1 else [number] * lanes), dtype)
+    return Value(_constant(number, dtype, lanes, math.copysign(1, number)), dtype)
 
 
 def lane_numbers(lanes: int, dtype: str = "s32") -> Value:
