@@ -55,7 +55,8 @@ def against_peers(folder: Path, own: str, overheads: dict[str, float]) -> pd.Dat
 
 
 def kinds_of_work(cases: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    is_large, is_f32 = cases.index.str.contains("/large/"), cases["dtypes"].str.startswith("f32")
+    is_large = cases.index.str.contains("/large/")
+    is_f32 = cases["dtypes"].str.startswith("f32") & (cases.op != "fully_connected_hybrid")
     has_products = cases.gflops.notna() & (cases.op != "depthwise_conv2d")
     is_one_row = has_products & cases["shape"].str.fullmatch(r"1x\d+")
     is_dense = is_large & has_products & ~is_one_row & ~cases.op.isin(["attention", "matmul_blocks"])
