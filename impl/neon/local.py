@@ -21,7 +21,8 @@ from .scheduler import execute
 
 @cache
 def _linker() -> Any:
-    return binding.create_lljit_compiler(target_machine())
+    """JITLink keeps a kernel's constants beside its code. LLVM's older linker may put them out of reach."""
+    return binding.create_lljit_compiler(target_machine(), use_jit_link=True)
 
 
 @cache
