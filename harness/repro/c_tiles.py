@@ -8,7 +8,7 @@ import numpy as np
 
 from opconform.impl.device import Buffer, Kernel
 from opconform.impl.host import HostDevice
-from opconform.impl.neon.cross import ENTRY, object_file
+from opconform.impl.neon.compiler import ENTRY, object_file
 from opconform.impl.neon.device import TileDevice
 from opconform.impl.neon.emit.target import PROCESSOR
 from opconform.impl.neon.emit.tile import Variant

@@ -1,5 +1,5 @@
-"""The `cpu` device: explicit vectors that become NEON, AVX2 or AVX-512, compiled by numba.
+"""The `cpu` device: explicit vectors that become NEON, AVX2 or AVX-512, compiled by LLVM.
 
-A tile kernel is a Python function that runs once, inside a numba intrinsic, and emits LLVM vector
-code through `vector`, `memory` and `control`. The scheduler calls the compiled tile on every thread.
+A tile kernel is a Python function that runs once, and emits LLVM vector code through `vector`, `memory`
+and `control`. The scheduler, which numba compiles, calls the compiled tile on every thread.
 """

@@ -1,106 +1,69 @@
-"""The tile kernels by name, and the cache of what numba compiles."""
+"""Compiles tile kernels to object files for the host's processor or a target's, and keeps them on disk."""
 
-import pickletools
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar
+import hashlib
+from functools import cache
+from typing import Any
 
-import numba
+import llvmlite
+from llvmlite import binding, ir
 
+from ..errors import Unavailable
+from ..lowering.ir.loop import MAX_OPERANDS
 from ..sources import cache_folder, source_hash
-from .emit.tile import Tile
-from .kernels import (
-    attention,
-    block_digits,
-    block_panels,
-    blocks,
-    byte_products,
-    dense_convolution,
-    depthwise,
-    elementwise,
-    movement,
-    normalization,
-    panels,
-    pixels,
-    probes,
-    products,
-    reductions,
-    rotation,
-    transposition,
-)
+from .emit.target import PROCESSOR
+from .emit.tile import Tile, Variant
+from .emit.vector import BUILDER, Value
+from .tile_kernels import TILE_KERNELS
 
-# One for each primitive, under its name, and some that only this backend has.
-TILE_KERNELS: dict[str, Callable[[Tile], None]] = {
-    "copy": movement.copy,
-    "transpose": transposition.transpose,
-    "gather": movement.gather,
-    "search": movement.search,
-    "map": elementwise.map_rows,
-    "rows": reductions.rows,
-    "columns": reductions.columns,
-    "top_k": reductions.top_k,
-    "convolve": dense_convolution.convolve,
-    "depthwise": depthwise.depthwise,
-    **{f"depthwise{width}": partial(depthwise.depthwise, width=width) for width in depthwise.UNROLLED_WIDTHS},
-    "convolve_bytes": byte_products.convolve_bytes,
-    "depthwise_bytes": depthwise.depthwise,
-    "matmul": products.matmul,
-    "matvec": products.matvec,
-    "streams": products.matvec_by_streams,
-    "column": products.matrix_by_column,
-    "panels": panels.matmul_by_panels,
-    "outer": panels.outer_by_panels,
-    "panel_products": panels.panel_products,
-    "vecmat": products.vecmat,
-    "few_rows": products.few_rows_by_matrix,
-    "blocks": blocks.block_products,
-    "block_panels": block_panels.blocks_by_panels,
-    "digits16": partial(block_digits.row_by_digits, span=16),
-    "digits32": partial(block_digits.row_by_digits, span=32),
-    "fold": products.fold,
-    "normalize_rows": normalization.normalize_rows,
-    "normalize_columns": normalization.normalize_columns,
-    "rotate_pairs": rotation.rotate_pairs,
-    "attend": attention.attend,
-    "attend_few": attention.attend_few,
-    "attend_one": attention.attend_one,
-    "pool": pixels.pool,
-    "blend": pixels.blend,
-    **probes.PROBES,
-}
+ENTRY = "tile"
 SOURCE_HASH = source_hash("neon")
-Function = TypeVar("Function", bound=Callable[..., Any])
+_FEATURES = PROCESSOR.flags or ",".join(f"+{feature}" for feature in sorted(PROCESSOR.features))
+_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-def _is_intact(file: Path) -> bool:
-    """numba's index files hold two pickles, and its data files one. Nothing in them is run here."""
-    pickles = 2 if file.suffix == ".nbi" else 1
+@cache
+def target_machine() -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
     try:
-        with file.open("rb") as stream:
-            for _ in range(pickles):
-                list(pickletools.genops(stream))
-    except (OSError, ValueError):
-        return False
-    return True
+        target = binding.Target.from_triple(PROCESSOR.triple)
+    except RuntimeError:
+        raise Unavailable(f"llvmlite {llvmlite.__version__} cannot compile for {PROCESSOR.triple}") from None
+    return target.create_target_machine(PROCESSOR.name, _FEATURES, opt=3, reloc="pic", codemodel="small")
 
 
-def cached(decorator: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[[Function], Any]:
-    """A numba decorator whose cache is named by all kernel sources: numba itself looks only at one file."""
-    compile_now = decorator(*arguments, cache=True, error_model="numpy", **options)
+def optimized(variant: Variant) -> Any:
+    machine, module = target_machine(), ir.Module()
+    module.triple, module.data_layout = PROCESSOR.triple, str(machine.target_data)
+    function = ir.Function(
+        module, ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * (3 + MAX_OPERANDS)), ENTRY
+    )
+    function.attributes.add("nounwind")
+    builder = ir.IRBuilder(function.append_basic_block("variables"))
+    body = function.append_basic_block("body")
+    builder.branch(body)
+    builder.position_at_end(body)
+    BUILDER.set(builder)
+    TILE_KERNELS[variant.kernel](Tile(variant, *(Value(argument, "s64") for argument in function.args)))
+    builder.ret_void()
 
-    def decorate(function: Function) -> Any:
-        folder, usual = cache_folder("numba", SOURCE_HASH), numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = str(folder)
-        try:
-            return compile_now(function)
-        except Exception:
-            # A power cut or a full disk may have spoilt the cache. A real error is raised again.
-            for file in folder.rglob("*.nb[ic]"):
-                if not _is_intact(file):
-                    file.unlink(missing_ok=True)
-            return compile_now(function)
-        finally:
-            numba.config.CACHE_DIR = usual
+    parsed = binding.parse_assembly(str(module))
+    parsed.verify()
+    tuning = binding.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = False  # the vectors are explicit
+    passes = binding.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(parsed, passes)
+    return parsed
 
-    return decorate
+
+def object_file(variant: Variant) -> bytes:
+    """On disk it follows its digest, since a power cut or a full disk may spoil the cache."""
+    processor = (PROCESSOR.triple, PROCESSOR.name, _FEATURES, PROCESSOR.unlisted)
+    key = repr((variant.name, processor, llvmlite.__version__))
+    path = cache_folder("tiles", SOURCE_HASH) / hashlib.sha256(key.encode()).hexdigest()[:32]
+    stored = path.read_bytes() if path.exists() else b""
+    code = stored[_DIGEST_BYTES:]
+    if hashlib.sha256(code).digest() != stored[:_DIGEST_BYTES]:
+        code = target_machine().emit_object(optimized(variant))
+        path.write_bytes(hashlib.sha256(code).digest() + code)
+    return code

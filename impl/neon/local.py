@@ -10,8 +10,7 @@ import numpy as np
 from llvmlite import binding
 
 from ..host import HostBuffer, HostDevice, aligned_bytes, processor_name, timed
-from .compiler import SOURCE_HASH
-from .cross import ENTRY, object_file, target_machine
+from .compiler import ENTRY, SOURCE_HASH, object_file, target_machine
 from .device import TileDevice
 from .emit import target
 from .emit.tile import Variant

@@ -12,8 +12,7 @@ from ..agent.device import AgentDevice
 from ..agent.protocol import ZEROED, Kind, words
 from ..agent.session import Reply, Session, TargetBuffer
 from ..device import Probe
-from .compiler import SOURCE_HASH
-from .cross import ENTRY, object_file, target_machine
+from .compiler import ENTRY, SOURCE_HASH, object_file, target_machine
 from .device import TileDevice
 from .emit import target
 from .emit.tile import Variant

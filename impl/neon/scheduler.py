@@ -13,8 +13,8 @@ from numba.extending import intrinsic
 
 from opconform.reference.dtypes import Array
 
-from .compiler import cached
 from .emit.tile import COLUMN_AXIS, FRAME, ROW_AXIS
+from .numba_cache import cached
 
 # This starts numba's threads, which defines symbols that `execute` needs. numba 0.61 and 0.62 forget to do so
 # when they load it from the cache.

@@ -31,16 +31,16 @@ def spelled_out(name, result, total, left, right):
 
 def main(triple, features):
     processor.choose(processor.Processor(triple, "", frozenset(features.split())))
-    from opconform.impl.neon import cross, device
+    from opconform.impl.neon import compiler, device
     from opconform.impl.neon.emit import dots
 
     problems = pickle.load(sys.stdin.buffer)
     variants = [device.variant_for(flatten(lower(p, device.PARALLELISM).steps[-1])) for p in problems]
-    assembly = cross.target_machine().emit_assembly(cross.optimized(variants[0]))
+    assembly = compiler.target_machine().emit_assembly(compiler.optimized(variants[0]))
     modules = {}
     if dots.HAS_DOT:
         dots.call = spelled_out
-        modules = {variant.name: str(cross.optimized(variant)) for variant in variants}
+        modules = {variant.name: str(compiler.optimized(variant)) for variant in variants}
     json.dump({"assembly": assembly, "modules": modules}, sys.stdout)
 
 

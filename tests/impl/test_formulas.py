@@ -11,7 +11,7 @@ from opconform.impl.lowering import LOWERINGS
 from opconform.impl.lowering.ir.expression import Parameter, Variable, exp, exp2, is_nan, log, where
 from opconform.impl.lowering.ir.formula import formula
 from opconform.impl.lowering.ops import elementwise
-from opconform.impl.neon import cross
+from opconform.impl.neon import compiler
 from opconform.impl.neon import local as cpu_module
 from opconform.impl.neon.emit import conversions
 from opconform.reference import Attribute, Tensor, describe
@@ -26,7 +26,7 @@ def _compile_afresh(monkeypatch):
     """The cache on disk is named by the kernel sources, which these tests are no part of."""
 
     def object_file(variant):
-        return cross.target_machine().emit_object(cross.optimized(variant))
+        return compiler.target_machine().emit_object(compiler.optimized(variant))
 
     monkeypatch.setattr(cpu_module, "object_file", object_file)
     monkeypatch.setattr(cpu_module, "_loaded", cache(cpu_module._loaded.__wrapped__))

@@ -59,10 +59,10 @@ features = frozenset({"avx512bw", "avx512vl", "avx512fp16", "f16c"})
 processor.choose(processor.Processor("x86_64-unknown-linux-gnu", "", features))
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
-from opconform.impl.neon import cross, device
+from opconform.impl.neon import compiler, device
 from opconform.reference import Tensor, describe
 (step,) = lower(describe("tanh", input=Tensor("f16", (1 << 24,))), device.PARALLELISM).steps
-print(cross.target_machine().emit_assembly(cross.optimized(device.variant_for(flatten(step)))))
+print(compiler.target_machine().emit_assembly(compiler.optimized(device.variant_for(flatten(step)))))
 """
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
-from opconform.impl.neon import cross
+from opconform.impl.neon import compiler
 from opconform.impl.neon.device import PARALLELISM, variant_for
 from opconform.impl.neon.emit import target
 from opconform.reference.operators import OPERATORS
@@ -42,7 +42,7 @@ def smoke_variants():
 
 @pytest.mark.parametrize("variant", list(smoke_variants()))
 def test_body_has_vector_instructions(variant):
-    assembly = cross.target_machine().emit_assembly(cross.optimized(variant))
+    assembly = compiler.target_machine().emit_assembly(compiler.optimized(variant))
     assert len(re.findall(X86 if target.IS_X86 else NEON, assembly, re.MULTILINE)) >= 2
     for prefix, (x86, neon) in ARITHMETIC.items():
         if variant.name.startswith(prefix):

@@ -1,0 +1,65 @@
+"""The tile kernels by name."""
+
+from collections.abc import Callable
+from functools import partial
+
+from .emit.tile import Tile
+from .kernels import (
+    attention,
+    block_digits,
+    block_panels,
+    blocks,
+    byte_products,
+    dense_convolution,
+    depthwise,
+    elementwise,
+    movement,
+    normalization,
+    panels,
+    pixels,
+    probes,
+    products,
+    reductions,
+    rotation,
+    transposition,
+)
+
+# One for each primitive, under its name, and some that only this backend has.
+TILE_KERNELS: dict[str, Callable[[Tile], None]] = {
+    "copy": movement.copy,
+    "transpose": transposition.transpose,
+    "gather": movement.gather,
+    "search": movement.search,
+    "map": elementwise.map_rows,
+    "rows": reductions.rows,
+    "columns": reductions.columns,
+    "top_k": reductions.top_k,
+    "convolve": dense_convolution.convolve,
+    "depthwise": depthwise.depthwise,
+    **{f"depthwise{width}": partial(depthwise.depthwise, width=width) for width in depthwise.UNROLLED_WIDTHS},
+    "convolve_bytes": byte_products.convolve_bytes,
+    "depthwise_bytes": depthwise.depthwise,
+    "matmul": products.matmul,
+    "matvec": products.matvec,
+    "streams": products.matvec_by_streams,
+    "column": products.matrix_by_column,
+    "panels": panels.matmul_by_panels,
+    "outer": panels.outer_by_panels,
+    "panel_products": panels.panel_products,
+    "vecmat": products.vecmat,
+    "few_rows": products.few_rows_by_matrix,
+    "blocks": blocks.block_products,
+    "block_panels": block_panels.blocks_by_panels,
+    "digits16": partial(block_digits.row_by_digits, span=16),
+    "digits32": partial(block_digits.row_by_digits, span=32),
+    "fold": products.fold,
+    "normalize_rows": normalization.normalize_rows,
+    "normalize_columns": normalization.normalize_columns,
+    "rotate_pairs": rotation.rotate_pairs,
+    "attend": attention.attend,
+    "attend_few": attention.attend_few,
+    "attend_one": attention.attend_one,
+    "pool": pixels.pool,
+    "blend": pixels.blend,
+    **probes.PROBES,
+}
