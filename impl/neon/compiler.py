@@ -1,7 +1,9 @@
 """Compiles tile kernels to object files for the host's processor or a target's, and keeps them on disk."""
 
+import contextlib
 import hashlib
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import llvmlite
@@ -56,14 +58,21 @@ def optimized(variant: Variant) -> Any:
     return parsed
 
 
-def object_file(variant: Variant) -> bytes:
-    """On disk it follows its digest, since a power cut or a full disk may spoil the cache."""
+def _file(variant: Variant) -> Path:
     processor = (PROCESSOR.triple, PROCESSOR.name, _FEATURES, PROCESSOR.unlisted)
     key = repr((variant.name, processor, llvmlite.__version__))
-    path = cache_folder("tiles", SOURCE_HASH) / hashlib.sha256(key.encode()).hexdigest()[:32]
-    stored = path.read_bytes() if path.exists() else b""
+    return cache_folder("tiles", SOURCE_HASH) / hashlib.sha256(key.encode()).hexdigest()[:32]
+
+
+def object_file(variant: Variant) -> bytes:
+    """On disk it follows its digest, since a power cut or a full disk may spoil the cache."""
+    try:
+        stored = _file(variant).read_bytes()
+    except OSError:
+        stored = b""
     code = stored[_DIGEST_BYTES:]
     if hashlib.sha256(code).digest() != stored[:_DIGEST_BYTES]:
         code = target_machine().emit_object(optimized(variant))
-        path.write_bytes(hashlib.sha256(code).digest() + code)
+        with contextlib.suppress(OSError):
+            _file(variant).write_bytes(hashlib.sha256(code).digest() + code)
     return code
