@@ -17,6 +17,7 @@ from opconform.harness.run.kept_cases import kept_cases
 from opconform.impl import open_device
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
+from opconform.impl.lowering.ir.primitives import MatMul
 from opconform.impl.neon import device as cpu_module
 from opconform.impl.neon import local as host_cpu
 from opconform.impl.opencl.source import render
@@ -161,11 +162,11 @@ def test_windows_on_opencl(opencl, op):
 @pytest.mark.parametrize("depth", [768, 3072])
 def test_large_f32_products_all_work_from_packed_panels(depth):
     def kernels(op, **arguments):
-        steps = lower(describe(op, **arguments), cpu_module.PARALLELISM).steps
-        return {cpu_module.variant_for(flatten(step)).kernel for step in steps}
+        steps = lower(describe(op, **arguments), cpu_module.PARALLELISM, takes_panels=True).steps
+        return {cpu_module.variant_for(flatten(step)).kernel for step in steps if isinstance(step, MatMul)}
 
     rows, weights = Tensor("f32", (2, 100, depth)), Tensor("f32", (512, depth))
-    assert kernels("fully_connected", input=rows, weights=weights) == {"panels"}
+    assert kernels("fully_connected", input=rows, weights=weights) == {"panel_products"}
     assert kernels("matmul", x=rows, y=weights, transpose_y=True) == {"panels"}
     assert kernels("matmul", x=rows, y=Tensor("f32", (depth, 512))) == {"outer"}
 

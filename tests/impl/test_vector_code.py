@@ -24,7 +24,7 @@ ARITHMETIC = {
     "rows-sum-f32": ("addps", r"fadd\s+v\d+\.4s"),
     "columns-sum-f32": ("addps", r"fadd\s+v\d+\.4s"),
     "matmul-f32": (r"fmadd\d+ps|mulps", r"fmla\s+v\d+\.4s"),
-    "panels": (r"fmadd\d+ps|mulps", r"fmla\s+v\d+\.4s"),
+    "panel": (r"fmadd\d+ps|mulps", r"fmla\s+v\d+\.4s"),
     "matmul-s32": (r"pdpbusd|pmaddwd|pmull", r"sdot|smull|smlal"),
 }
 
@@ -32,7 +32,8 @@ ARITHMETIC = {
 def smoke_variants():
     """The first of each formula or kernel, and of each entry above, is quick. The other dtypes are slow."""
     problems = [case.resolve()[0] for case in built_in("smoke", OPERATORS) if not case.invalid]
-    variants = {variant_for(flatten(step)) for p in problems for step in lower(p, PARALLELISM).steps}
+    programs = (lower(problem, PARALLELISM, takes_panels=True) for problem in problems)
+    variants = {variant_for(flatten(step)) for program in programs for step in program.steps}
     seen = set()
     for variant in sorted(variants, key=lambda variant: variant.name):
         kind = (variant.kernel, variant.signature.family, *filter(variant.name.startswith, ARITHMETIC))
