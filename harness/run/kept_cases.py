@@ -54,5 +54,5 @@ def _cases_of(op: str, suite: str) -> list[Case]:
 
 
 def kept_cases(suite: str, ops: Iterable[str]) -> list[Case]:
-    """As `built_in`."""
+    """The same cases as `built_in` gives."""
     return [case for op in dict.fromkeys(ops) for case in _cases_of(op, suite)]

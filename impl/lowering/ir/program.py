@@ -74,7 +74,7 @@ class Program:
         return view
 
     def room_for_form(self, of: View, dtype: str, shape: Sequence[int]) -> View:
-        """`packed` if it is a form of a constant, and else a `temporary`."""
+        """For a reordered or converted copy `of` a view: `packed` for a constant, else a `temporary`."""
         return (self.packed if self.is_constant(of.buffer) else self.temporary)(dtype, shape)
 
     def constant(self, dtype: str, values: Array) -> View:

@@ -164,7 +164,7 @@ class _Packer:
             p.map(less_multiple, sums, plain_sums, zero_points, times=self._terms)
         p.map(less_multiple, self._field(BIAS), self._bias, sums, times=coding.zero_point)
         table = self._table
-        if coding.run_time_zero_point:
+        if coding.run_time_zero_point:  # each launch then folds it into the biases of a copy of the table
             is_bias = p.constant("s32", np.equal(FILTER_FIELDS, BIAS).astype("i4")).insert(1, *sums.shape)
             room = p.temporary("s32", (*table.shape[:-1], round_up(self._filters, PANEL)))
             room = room.part(axis + 1, 0, self._filters)

@@ -128,7 +128,7 @@ def prefetch_partial_line(edge: Value) -> None:
 
 def stack(size: int) -> Value:
     builder = BUILDER.get()
-    with builder.goto_entry_block():  # not numba's helper, which would zero it byte by byte
+    with builder.goto_entry_block():  # so that it is allocated once, and not in each turn of a loop
         slot = builder.alloca(ir.ArrayType(ir.IntType(8), size))
     slot.align = LINE
     return Value(builder.ptrtoint(slot, ir.IntType(64)), "s64")

@@ -37,7 +37,7 @@ def _unlisted_on_host() -> tuple[str, ...]:
 
 
 def _host() -> Processor:
-    """As numba compiles for it, which NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can change."""
+    """As numba describes it, which NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can change."""
     triple, name, features = cpu_target.target_context.codegen().magic_tuple()
     listed = frozenset(feature[1:] for feature in features.split(",") if feature.startswith("+"))
     unlisted = _unlisted_on_host()

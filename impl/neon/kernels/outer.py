@@ -25,7 +25,7 @@ AHEAD_PER_LEVEL = WIDTH // 2  # bytes, so that eight blocks of rows fetch as muc
 class Rows:
     """Those of one block. If there are too few, the last is repeated.
 
-    Blocks may overlap, but have as many rows to themselves from their `place` on.
+    It starts at `top`. The last block may be moved up over the one before, and `place` is where it would be.
     """
 
     def __init__(self, place: Value, top: Value, height: int, count: Value) -> None:

@@ -50,6 +50,7 @@ def padded_column_bytes(depth: Value) -> Value:
 
 
 def pack_transposing(weights: Operand, depth: Value, slab: Slab) -> None:
+    """From weights whose columns are contiguous along the depth."""
 
     def pack_square(x: Value, level: Value, count: Value | None) -> None:
         # Past the edge the last column is repeated, and its results are not stored.
@@ -65,6 +66,7 @@ def pack_transposing(weights: Operand, depth: Value, slab: Slab) -> None:
 
 
 def pack_levels(weights: Operand, depth: Value, slab: Slab) -> None:
+    """From weights whose levels are contiguous."""
     with loop(0, depth) as level:
 
         def pack(x: Value, count: Value | None) -> None:
