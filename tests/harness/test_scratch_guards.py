@@ -46,7 +46,7 @@ def test_the_built_in_kernels_scratch_is_guarded(name, pocl, monkeypatch):
     context = context_on(open_device(pocl if name == "opencl" else name))
     for shift, place in SHIFTS:
 
-        def through_scratch(problem, parallelism, int64, shift=shift):
+        def through_scratch(problem, parallelism, *features, shift=shift):
             program = Program(problem, parallelism)
             aside = program.temporary("f32", [9])
             aside = program.copy(aside._replace(offset=aside.offset + 4 * shift), program["input"])
