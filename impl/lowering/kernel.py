@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..device import Device, Kernel, Launch, ScratchMemory
 from . import lower
 from .ir.loop import Loop, flatten
 from .ir.primitives import Step
-from .ir.program import LEAD, STATUS, Program
+from .ir.program import LEAD, STATUS, Abilities, Program
 from .ir.window import restrict
 
 Compiled = TypeVar("Compiled")
@@ -29,27 +29,11 @@ class _Stages(NamedTuple, Generic[Compiled]):
 
 
 class LoweredKernel(Kernel, Generic[Compiled]):
-    def __init__(
-        self,
-        device: Device,
-        problem: Problem,
-        parallelism: int,
-        int64: bool = True,
-        takes_panels: bool = False,
-        matrix_dtypes: frozenset[str] = frozenset(),
-        gpu: bool = False,
-    ) -> None:
+    def __init__(self, device: Device, problem: Problem, abilities: Abilities) -> None:
         super().__init__(device, problem)
         device.validate(problem)
-        self._lower = partial(
-            lower,
-            parallelism=parallelism,
-            int64=int64,
-            takes_panels=takes_panels,
-            matrix_dtypes=matrix_dtypes,
-            gpu=gpu,
-        )
-        self._configured = self._prepare(self._lower(problem))
+        self._abilities = abilities
+        self._configured = self._prepare(lower(problem, self._abilities))
 
     @abstractmethod
     def _compile(self, loop: Loop) -> Compiled: ...
@@ -128,7 +112,7 @@ class LoweredKernel(Kernel, Generic[Compiled]):
             require(allowed, f"{problem.op} takes no {name!r} at run time")
         problem = structs.replace(problem, attrs=problem.attrs | {k: list(v) for k, v in bounds.items()})
         self._device.validate(problem)
-        program = self._lower(problem)
+        program = lower(problem, self._abilities)
         if window:
             restrict(program, window)
         return self._prepare(program)

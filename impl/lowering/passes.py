@@ -84,11 +84,11 @@ def _cut_evenly(source: View, parallelism: int) -> list[_Chunks]:
 
 
 def _cut(p: Program, source: View) -> list[_Chunks]:
-    if p.gpu and (cuts := _cut_evenly(source, p.parallelism)):
+    if p.device.gpu and (cuts := _cut_evenly(source, p.device.parallelism)):
         return cuts
     if source.strides[-1] == source.itemsize:
         return _cut_row(source.shape[-1])
-    return _cut_column(source.shape[-1], source.size, p.parallelism)
+    return _cut_column(source.shape[-1], source.size, p.device.parallelism)
 
 
 def _reduced_axes_last(source: View, axes: Sequence[int]) -> View:

@@ -26,6 +26,7 @@ from ..lowering.ir.primitives import (
     Tiled,
     Transpose,
 )
+from ..lowering.ir.program import Abilities
 from ..lowering.ir.sliding import PANEL, Convolve, Depthwise, Sliding
 from ..lowering.ir.view import View
 from ..lowering.kernel import LoweredKernel
@@ -44,7 +45,7 @@ STREAM_BYTES = 8 << 20  # an output so large would only push other data out of t
 STREAM_ROW_BYTES = 256  # shorter rows are mostly partial lines, which cannot be streamed
 SHORTEST_STREAMED_ROW = 128  # terms; fewer do not repay storing each sum by itself
 SHORT_TILE = 8  # rows; fewer do not repay the call
-PARALLELISM = 256  # columns that keep the vector units busy
+ABILITIES = Abilities(parallelism=256, takes_panels=True)  # so many columns keep the vector units busy
 # These can write past the cache.
 STREAMING = (Copy, Transpose, Gather, Map, NormalizeRows, Rotate, Pool, Blend, Depthwise)
 
@@ -164,7 +165,7 @@ class CpuKernel(LoweredKernel[Compiled]):
 
     def __init__(self, device: "TileDevice", problem: Problem) -> None:
         self._products: dict[object, Variant] = {}
-        super().__init__(device, problem, PARALLELISM, takes_panels=True)
+        super().__init__(device, problem, ABILITIES)
 
     def _variant(self, loop: Loop) -> Variant:
         """A window of a product takes the method of the whole, so that it rounds alike."""

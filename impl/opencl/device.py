@@ -14,6 +14,7 @@ from ..errors import Unsupported
 from ..lowering import lower, lowered_operators
 from ..lowering.ir.loop import Loop, flatten
 from ..lowering.ir.primitives import Step, TopK
+from ..lowering.ir.program import Abilities
 from ..lowering.ir.sliding import ConvolveBytes
 from ..lowering.kernel import LoweredKernel
 from ..sources import source_hash
@@ -61,14 +62,7 @@ class OpenCLKernel(LoweredKernel[Call]):
     def __init__(self, device: "OpenCLDevice", problem: Problem) -> None:
         self.variants: list[Variant] = []
         self._own_buffers: dict[str, Buffer] = {}  # that the program does not know of, such as plans
-        super().__init__(
-            device,
-            problem,
-            device.parallelism,
-            device.dialect.int64,
-            matrix_dtypes=device.matrix_units.dtypes,
-            gpu=device.is_gpu,
-        )
+        super().__init__(device, problem, device.abilities)
         self._require_reach(max(tensor.span for tensor in problem.tensors.values()))
         tuned = (v for v in dict.fromkeys(self.variants) if v.name in device.choices)
         self.variant = " ".join(f"{v.name}:group={v.group},width={v.width},batch={v.batch}" for v in tuned)
@@ -154,8 +148,11 @@ class OpenCLDevice(OpenCLBase):
         return dialect_of(self.runtime.capabilities)._replace(ptx=compute_capability(self.runtime.device))
 
     @property
-    def parallelism(self) -> int:
-        return self.compute_units * (GPU_ELEMENTS_PER_UNIT if self.is_gpu else CPU_ELEMENTS_PER_UNIT)
+    def abilities(self) -> Abilities:
+        parallelism = self.compute_units * (GPU_ELEMENTS_PER_UNIT if self.is_gpu else CPU_ELEMENTS_PER_UNIT)
+        return Abilities(
+            parallelism, self.dialect.int64, matrix_dtypes=self.matrix_units.dtypes, gpu=self.is_gpu
+        )
 
     def operators(self) -> Collection[str]:
         return lowered_operators()
@@ -190,13 +187,7 @@ class OpenCLDevice(OpenCLBase):
 
     def choices_for(self, problem: Problem) -> dict[str, Choice]:
         """The kernels that a problem needs, found without building them."""
-        steps = lower(
-            problem,
-            self.parallelism,
-            self.dialect.int64,
-            matrix_dtypes=self.matrix_units.dtypes,
-            gpu=self.is_gpu,
-        ).steps
+        steps = lower(problem, self.abilities).steps
         tunable = (loop for loop, *_ in self.launches(steps, problem) if not self.matrix_units.take(loop))
         return {loop.signature.name: self._choice(loop) for loop in tunable}
 

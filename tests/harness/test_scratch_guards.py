@@ -46,8 +46,8 @@ def test_the_built_in_kernels_scratch_is_guarded(name, pocl, monkeypatch):
     context = context_on(open_device(pocl if name == "opencl" else name))
     for shift, place in SHIFTS:
 
-        def through_scratch(problem, parallelism, *features, shift=shift):
-            program = Program(problem, parallelism)
+        def through_scratch(problem, abilities, shift=shift):
+            program = Program(problem, abilities)
             aside = program.temporary("f32", [9])
             aside = program.copy(aside._replace(offset=aside.offset + 4 * shift), program["input"])
             program.copy(program["output"], aside)

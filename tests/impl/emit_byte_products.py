@@ -35,7 +35,7 @@ def main(triple, features):
     from opconform.impl.neon.emit import dots
 
     problems = pickle.load(sys.stdin.buffer)
-    variants = [device.variant_for(flatten(lower(p, device.PARALLELISM).steps[-1])) for p in problems]
+    variants = [device.variant_for(flatten(lower(p, device.ABILITIES).steps[-1])) for p in problems]
     assembly = compiler.target_machine().emit_assembly(compiler.optimized(variants[0]))
     modules = {}
     if dots.HAS_DOT:

@@ -5,6 +5,7 @@ import pytest
 
 from opconform.impl import open_device
 from opconform.impl.lowering import lower
+from opconform.impl.lowering.ir.program import Abilities
 from opconform.impl.neon.kernels.block_digits import DEEPEST, SHALLOWEST
 from opconform.reference import Conventions, Tensor, describe
 from opconform.reference.operator import expect
@@ -35,7 +36,7 @@ def is_right_on_cpu(row, chosen, scale=1, code=None):
 def test_weights_are_never_expanded(rows):
     problem = problem_of((rows, 1024, 4096), Format(zero_points=True))
     constants = sum(tensor.nbytes for name, tensor in problem.inputs.items() if name != "input")
-    assert sum(lower(problem, 256).scratch.values()) < 1.01 * constants
+    assert sum(lower(problem, Abilities(256)).scratch.values()) < 1.01 * constants
 
 
 @pytest.mark.parametrize("block", [16, 32, 128])

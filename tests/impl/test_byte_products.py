@@ -182,7 +182,7 @@ def test_a_device_gets_the_dot_product_that_it_lists(extensions, capability, pat
 def test_only_the_products_are_built_as_the_language_that_has_the_khr_functions(pocl, given, used):
     device = open_device(pocl)
     device.options = given
-    steps = lower(cases()[0].resolve()[0], device.parallelism).steps
+    steps = lower(cases()[0].resolve()[0], device.abilities).steps
     variants = (Variant(flatten(step).signature, False, 64, 8, 1, "khr") for step in steps)
     *packing, product = map(device.options_for, variants)
     assert (set(packing), product) == ({given}, used)

@@ -58,7 +58,7 @@ def test_the_variants_for_large_tensors_on_small_ones(gpu, monkeypatch, op, shap
 def test_a_blend_takes_no_vectors_from_unaligned_pixels(gpu):
     image, output = Tensor("f32", (1, 3, 3, 7)), Tensor("f32", (1, 4, 4, 7), row_padding=1)
     problem = describe("resize", input=image, output=output, size=[4, 4], mode="bilinear")
-    ((loop,),) = gpu.launches(lower(problem, gpu.parallelism, gpu=True).steps, problem)
+    ((loop,),) = gpu.launches(lower(problem, gpu.abilities).steps, problem)
     assert not is_aligned(loop, 4)
 
 

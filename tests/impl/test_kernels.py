@@ -162,7 +162,7 @@ def test_windows_on_opencl(opencl, op):
 @pytest.mark.parametrize("depth", [768, 3072])
 def test_large_f32_products_all_work_from_packed_panels(depth):
     def kernels(op, **arguments):
-        steps = lower(describe(op, **arguments), cpu_module.PARALLELISM, takes_panels=True).steps
+        steps = lower(describe(op, **arguments), cpu_module.ABILITIES).steps
         return {cpu_module.variant_for(flatten(step)).kernel for step in steps if isinstance(step, MatMul)}
 
     rows, weights = Tensor("f32", (2, 100, depth)), Tensor("f32", (512, depth))

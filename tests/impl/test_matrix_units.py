@@ -11,6 +11,7 @@ from programs import require
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
 from opconform.impl.lowering.ir.primitives import LONGEST_ON_UNITS
+from opconform.impl.lowering.ir.program import Abilities
 from opconform.impl.opencl.matrix_units import F32_TILES, NARROW_TILES, SHALLOW_F32_TILES, MatrixUnits
 from opconform.reference import Tensor, describe
 
@@ -19,7 +20,7 @@ LOCAL_MEMORY = 48 << 10  # that NVIDIA's OpenCL reports
 
 
 def taken(problem):
-    steps = lower(problem, 132 * 2048, matrix_dtypes=H100.dtypes).steps
+    steps = lower(problem, Abilities(132 * 2048, matrix_dtypes=H100.dtypes)).steps
     return [tiled for step in steps if (tiled := H100.take(flatten(step)))]
 
 

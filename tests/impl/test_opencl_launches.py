@@ -4,21 +4,18 @@ import numpy as np
 import pytest
 
 from opconform.impl.lowering import lower
+from opconform.impl.lowering.ir.program import Abilities
 from opconform.impl.opencl.copies import in_launches
 from opconform.reference.operators import OPERATORS
 from opconform.suites.catalogue import built_in
 
-GPU_PARALLELISM = 132 * 2048
+GPU = Abilities(132 * 2048, gpu=True)
 
 
 @pytest.fixture(scope="module")
 def programs():
     resolved = {case.id: case.resolve() for case in built_in("smoke", OPERATORS)}
-    return {
-        name: lower(problem, GPU_PARALLELISM, gpu=True)
-        for name, (problem, broken_rule) in resolved.items()
-        if not broken_rule
-    }
+    return {name: lower(problem, GPU) for name, (problem, broken_rule) in resolved.items() if not broken_rule}
 
 
 def addresses(view):

@@ -29,7 +29,7 @@ def first_case(op, dtype):
 
 
 def last_kernel(device, case):
-    return device.fitted(flatten(lower(case.resolve()[0], device.parallelism).steps[-1]))[1]
+    return device.fitted(flatten(lower(case.resolve()[0], device.abilities).steps[-1]))[1]
 
 
 @pytest.mark.parametrize(

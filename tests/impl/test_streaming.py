@@ -49,7 +49,7 @@ def test_streaming_changes_no_result(kind, monkeypatch):
         plain = cpu.configure(problem)(**x)["output"]
         with monkeypatch.context() as patch:
             patch.setattr(cpu_module, "STREAM_BYTES", 0)
-            assert cpu_module.variant_for(flatten(lower(problem, cpu_module.PARALLELISM).steps[-1])).stream
+            assert cpu_module.variant_for(flatten(lower(problem, cpu_module.ABILITIES).steps[-1])).stream
             assert cpu.configure(problem)(**x)["output"].tobytes() == plain.tobytes()
 
 
@@ -61,7 +61,7 @@ from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
 from opconform.impl.neon import compiler, device
 from opconform.reference import Tensor, describe
-(step,) = lower(describe("tanh", input=Tensor("f16", (1 << 24,))), device.PARALLELISM).steps
+(step,) = lower(describe("tanh", input=Tensor("f16", (1 << 24,))), device.ABILITIES).steps
 print(compiler.target_machine().emit_assembly(compiler.optimized(device.variant_for(flatten(step)))))
 """
 

@@ -4,7 +4,7 @@ import sys
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
 from opconform.impl.neon import compiler
-from opconform.impl.neon.device import PARALLELISM, variant_for
+from opconform.impl.neon.device import ABILITIES, variant_for
 from opconform.reference import Tensor, describe
 
 # It leaves one free page before a stretch of addresses that is longer than any instruction reaches.
@@ -36,7 +36,7 @@ def test_a_kernel_reaches_its_constants_however_scattered_free_memory_is():
 
 def test_a_cache_that_is_spoilt_or_cannot_be_written_is_done_without(tmp_path, monkeypatch):
     monkeypatch.setattr(compiler, "cache_folder", lambda *parts: tmp_path)
-    (step,) = lower(describe("neg", input=Tensor("f32", (64,))), PARALLELISM).steps
+    (step,) = lower(describe("neg", input=Tensor("f32", (64,))), ABILITIES).steps
     variant = variant_for(flatten(step))
     code = compiler.object_file(variant)
     (file,) = tmp_path.iterdir()

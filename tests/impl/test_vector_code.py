@@ -8,7 +8,7 @@ import pytest
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
 from opconform.impl.neon import compiler
-from opconform.impl.neon.device import PARALLELISM, variant_for
+from opconform.impl.neon.device import ABILITIES, variant_for
 from opconform.impl.neon.emit import target
 from opconform.reference.operators import OPERATORS
 from opconform.suites.catalogue import built_in
@@ -32,7 +32,7 @@ ARITHMETIC = {
 def smoke_variants():
     """The first of each formula or kernel, and of each entry above, is quick. The other dtypes are slow."""
     problems = [case.resolve()[0] for case in built_in("smoke", OPERATORS) if not case.invalid]
-    programs = (lower(problem, PARALLELISM, takes_panels=True) for problem in problems)
+    programs = (lower(problem, ABILITIES) for problem in problems)
     variants = {variant_for(flatten(step)) for program in programs for step in program.steps}
     seen = set()
     for variant in sorted(variants, key=lambda variant: variant.name):

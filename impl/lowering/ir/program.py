@@ -1,6 +1,7 @@
 """A list of primitive steps, with the scratch memory that they need."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,23 +21,21 @@ LEAD = 64
 _BYTES_IN_S32 = 1 << 23  # whose sum cannot overflow
 
 
+class Abilities(NamedTuple):
+    """Of the device that a program is for."""
+
+    parallelism: int  # how many elements it wants to work on at once
+    int64: bool = True  # without it, a program avoids 64-bit values where it can
+    takes_panels: bool = False  # whether it is given `PanelProducts`
+    matrix_dtypes: frozenset[str] = frozenset()  # those that it multiplies on matrix units
+    gpu: bool = False  # whether it is given the primitives of `grouped.py`
+
+
 class Program:
-    def __init__(
-        self,
-        problem: Problem,
-        parallelism: int,
-        int64: bool = True,
-        takes_panels: bool = False,
-        matrix_dtypes: frozenset[str] = frozenset(),
-        gpu: bool = False,
-    ) -> None:
+    def __init__(self, problem: Problem, device: Abilities) -> None:
         self.problem = problem
         self.attrs = problem.attrs
-        self.parallelism = parallelism
-        self.int64 = int64
-        self.takes_panels = takes_panels
-        self.matrix_dtypes = matrix_dtypes
-        self.gpu = gpu
+        self.device = device
         self.steps: list[Step] = []
         self.scratch: dict[str, int] = {}  # sizes in bytes
         self.packed_buffers: set[str] = set()  # of those, the ones that follow from constant inputs alone
@@ -54,13 +53,17 @@ class Program:
         """As the reduction asks, but for sums of bytes on a device without s64, where s32 holds them."""
         wanted = reduction.partial_dtype(source)
         is_small = all(tensor.size < _BYTES_IN_S32 for tensor in self.problem.inputs.values())
-        return "s32" if wanted == "s64" and not self.int64 and source.name != "s64" and is_small else wanted
+        return (
+            "s32"
+            if wanted == "s64" and not self.device.int64 and source.name != "s64" and is_small
+            else wanted
+        )
 
     def pieces_to_fill(self, outputs: int, dtype: str) -> int:
         """Into how many pieces to cut a product's sums. Matrix units have tiles for few outputs."""
-        if dtype in self.matrix_dtypes:
-            return max(self.parallelism // (8 * outputs), 1)
-        return ceil_div(2 * self.parallelism, outputs)
+        if dtype in self.device.matrix_dtypes:
+            return max(self.device.parallelism // (8 * outputs), 1)
+        return ceil_div(2 * self.device.parallelism, outputs)
 
     def temporary(self, dtype: str, shape: Sequence[int]) -> View:
         view = View.dense(f"#scratch{len(self.scratch)}", dtype, shape)._replace(offset=LEAD)

@@ -27,7 +27,7 @@ def _source(p: Program) -> View:
     rows = _as_rows(p["input"])
     count, depth = rows.shape
     is_aligned = rows.offset % SOURCE_ALIGNMENT == rows.strides[0] % SOURCE_ALIGNMENT == 0
-    takes_dtype = rows.dtype == "f32" or (count == 1 and p.gpu)
+    takes_dtype = rows.dtype == "f32" or (count == 1 and p.device.gpu)
     if takes_dtype and is_aligned and depth % RUN == 0:
         return rows
     staged = p.temporary("f32", (count, round_up(depth, RUN)))

@@ -129,7 +129,9 @@ def _slide(p: Program, primitive: type[Sliding], image: View, weights: View) -> 
         slide_bytes(p, on_bytes, grouped(output.insert(0, 1)).first(0), weights.codes(), coding, reach_of)
         return
     longest = (
-        LONGEST_ON_UNITS if primitive is Convolve and image.dtype in p.matrix_dtypes else primitive.longest
+        LONGEST_ON_UNITS
+        if primitive is Convolve and image.dtype in p.device.matrix_dtypes
+        else primitive.longest
     )
     cuts = list(cut(height, width, depth, longest, p.pieces_to_fill(output.size, image.dtype)))
     count, done = sum(pieces.number for pieces in cuts), 0
@@ -163,9 +165,9 @@ def conv2d(p: Program) -> None:
     if not p["output"].size:
         return
     weights, groups = p["weights"], p.attrs["groups"]
-    on_matrix_units = weights.dtype in p.matrix_dtypes and weights.shape[3] >= SHORTEST_ON_UNITS
+    on_matrix_units = weights.dtype in p.device.matrix_dtypes and weights.shape[3] >= SHORTEST_ON_UNITS
     if (
-        (p.takes_panels or on_matrix_units)
+        (p.device.takes_panels or on_matrix_units)
         and _is_pointwise(p)
         and groups == 1
         and weights.element.kind == "float"

@@ -50,9 +50,9 @@ def _by_moments(p: Program) -> None:
     pixels, columns = height * width, batch * channels
     is_small = pixels <= LONGEST_SHARED_COLUMN
     if is_small:  # each chunk's work-group reads the whole image, so only a few repay that
-        chunks = max(min(p.parallelism // (PIXELS_PER_CHUNK * columns), pixels // PIXELS_PER_CHUNK), 1)
+        chunks = max(min(p.device.parallelism // (PIXELS_PER_CHUNK * columns), pixels // PIXELS_PER_CHUNK), 1)
     else:  # it reads the moments of all chunks, which should be fewer than its pixels
-        to_fill_device = min(p.parallelism // (SHARERS * columns), math.isqrt(pixels // 2))
+        to_fill_device = min(p.device.parallelism // (SHARERS * columns), math.isqrt(pixels // 2))
         chunks = max(to_fill_device, ceil_div(pixels, LONGEST_ROW))
     depth = ceil_div(pixels, chunks)
     full = pixels - (depth - 1) * chunks
@@ -77,7 +77,7 @@ def instance_norm(p: Program) -> None:
     image = p["input"]
     if not image.size:
         return
-    if p.gpu:
+    if p.device.gpu:
         _by_moments(p)
         return
     batch, height, width, channels = image.shape

@@ -138,7 +138,7 @@ def _pool(reduction: Reduction, p: Program) -> None:
         return
     down, across = _windows(p, 0), _windows(p, 1)
     is_plain = p.attrs["activation"] == "none" and not (reduction.selects and is_requantized(p, "input"))
-    if output.shape[1:3] == (1, 1) and (p.gpu or output.shape[3] >= WIDE_PIXEL) and is_plain:
+    if output.shape[1:3] == (1, 1) and (p.device.gpu or output.shape[3] >= WIDE_PIXEL) and is_plain:
         _reduce_only_window(p, reduction, down, across)
         return
     while down.longest * across.longest > MOST_CELLS:

@@ -154,7 +154,7 @@ def widened(p: Program, view: View) -> View:
 def _longest_step(p: Program, output: View, weights: View) -> int:
     """The depth that one step may have. With few rows, at least four lanes or warps share each sum."""
     has_few_rows = output.shape[-2] <= FEW_ROWS
-    if weights.dtype in p.matrix_dtypes:
+    if weights.dtype in p.device.matrix_dtypes:
         return 4 * LONGEST_ON_UNITS if has_few_rows else LONGEST_ON_UNITS
     return LONGEST_PRODUCT if has_few_rows and weights.strides[-1] == weights.itemsize else LONGEST_CHAIN
 
@@ -169,7 +169,7 @@ def _chained_products(
     primitive: type[MatMul] = MatMul if by_dots else OuterProducts
     longest = _longest_step(p, output, weights)
     repays_packing = m > FEW_ROWS if p.is_constant(weights.buffer) else m >= MANY_ROWS
-    if p.takes_panels and repays_packing and weights.size and weights.rank == 2:
+    if p.device.takes_panels and repays_packing and weights.size and weights.rank == 2:
         primitive, longest = PanelProducts, ceil_div(depth, ceil_div(depth, DEEPEST_PACKED))
         weights = widened(p, weights) if by_dots else widened(p, weights.to_end(0)).to_end(0)
     for start in range(0, max(depth, 1), longest):
@@ -194,8 +194,8 @@ def _pieces_at_once(p: Program, output: View, weights: View) -> int:
     if not output.size or (m <= FEW_ROWS and in_one_step):  # such a step shares out the depth by itself
         return 1
     tiled = math.prod(batch) * round_up(m, TILE) * round_up(n, TILE)
-    most = min(OVERFILL * p.parallelism // tiled, depth // SHORTEST_PIECE, LONGEST_COLUMN)
-    if weights.dtype in p.matrix_dtypes and m > FEW_ROWS:
+    most = min(OVERFILL * p.device.parallelism // tiled, depth // SHORTEST_PIECE, LONGEST_COLUMN)
+    if weights.dtype in p.device.matrix_dtypes and m > FEW_ROWS:
         most = min(most, p.pieces_to_fill(output.size, weights.dtype), depth // SHORTEST_PIECE_ON_UNITS)
     counts = range(most, FEWEST_PIECES - 1, -1)
     return next((count for count in counts if depth % (4 * count) == 0), 1)  # of whole vectors
@@ -224,7 +224,7 @@ def float_matmul(
 
 
 def _quantize_rows(p: Program, codes: View, scales: View, rows: View) -> View:
-    if p.gpu and rows.shape[1] <= LONGEST_ROW:
+    if p.device.gpu and rows.shape[1] <= LONGEST_ROW:
         return p.add(QuantizeRows(scales, ROW_SCALE, rows, None, {}, codes))
     largest = reduce(p, ABSOLUTE_MAXIMUM, p.temporary("f32", scales.shape), rows, [1])
     exact = p.map(row_scale, scales if scales.dtype == "f32" else p.temporary("f32", scales.shape), largest)
@@ -324,7 +324,7 @@ def transpose_conv(p: Program) -> None:
     filters, *kernel, _ = p["weights"].shape
     pixels, taps = batch * height * width, math.prod(kernel) * filters
     weights = _as_matrix(p, p["weights"].permute(1, 2, 0, 3), taps, depth)
-    if p.takes_panels and _tiles_the_output(p):
+    if p.device.takes_panels and _tiles_the_output(p):
         _into_tiles(p, weights)
         return
     products = p.temporary("f32", (pixels, taps))

@@ -178,7 +178,7 @@ def position_if_best(order: Expr, best: Expr, position: Expr) -> Expr:
 def _arg_extreme(p: Program, *, flip: int) -> None:
     source = p["input"].codes()
     axis = p.attrs["axis"] % source.rank
-    if p.int64:
+    if p.device.int64:
         reduce(p, ARG_EXTREME, p["output"], source, [axis], flip=flip)
         return
     # No key holds both a value and its position, so the one is found first, and then the other.

@@ -147,7 +147,7 @@ def _in_passes(p: Program, last_pass: Formula, output: View, source: View) -> No
 def _of_floats(normalization: Normalization, last_pass: Formula, p: Program, *views: View) -> None:
     output, source = (view.to_end(p.attrs["axis"] % view.rank) for view in views)
     by_rows = output.strides[-1] == source.strides[-1] == source.itemsize
-    are_few = math.prod(source.shape[:-1]) * PARALLELISM_PER_ROW <= p.parallelism
+    are_few = math.prod(source.shape[:-1]) * PARALLELISM_PER_ROW <= p.device.parallelism
     if by_rows and are_few and source.shape[-1] >= VERY_LONG_ROW:
         _in_passes(p, last_pass, output, source)
         return
@@ -160,7 +160,7 @@ def _softmax(normalization: Normalization, last_pass: Formula, p: Program) -> No
         _of_floats(normalization, last_pass, p, p["output"], p["input"])
         return
     output, source = (p[name].to_end(p.attrs["axis"] % p[name].rank) for name in ("output", "input"))
-    if p.gpu and output.strides[-1] == source.strides[-1] == 1:
+    if p.device.gpu and output.strides[-1] == source.strides[-1] == 1:
         parameters = p.quantization("input")
         parameters["sharpness"] = p.attrs["beta"] * parameters["input0_scale"]
         p.add(NormalizeRows(output, _softmax_of_codes(output.element), source, None, None, parameters))

@@ -85,7 +85,7 @@ def _mirrored_from_input(p: Program, skipped: int) -> None:
 def pad(p: Program) -> None:
     source, paddings, mode = p["input"], p.attrs["paddings"], p.attrs["mode"]
     skipped = 1 if mode == "reflect" else 0  # a reflection does not repeat the edge
-    if p.gpu and mode != "constant" and sum(map(any, paddings)) <= 2:
+    if p.device.gpu and mode != "constant" and sum(map(any, paddings)) <= 2:
         _mirrored_from_input(p, skipped)
         return
     # Each slab is whole along the axes before its own, and has the input's extent along the others.
