@@ -3,7 +3,8 @@
 python benchmarks/measure.py cpu --runs runs/cpu --model model.tflite
 python benchmarks/measure.py opencl:nvidia --runs runs/gpu
 
-Other options go to `opconform bench`. A run that --runs already holds is not made again.
+Other options go to `opconform bench`. A run that --runs already holds is not made again, so give a new folder
+after any change.
 """
 
 import argparse
@@ -35,8 +36,12 @@ def bench(folder: Path, devices: list[str], options: list[str]) -> Verdict:
     if not (folder / "results.csv").exists():
         chosen = [word for device in devices for word in ("-d", device)]
         command = [sys.executable, "-m", "opconform.harness.cli", "bench", *chosen, *options]
+        # It exits 1 where a peer fails a case, which then has no time.
         subprocess.run([*command, "--out", folder, "--overwrite"], stdout=subprocess.DEVNULL)
-    return judge(read_record(folder))
+    verdict = judge(read_record(folder))
+    if verdict.problems or any(row.result.device.startswith(devices[0]) for row in verdict.failures):
+        sys.exit(f"the run in {folder} is unfinished, or a built-in kernel failed in it")
+    return verdict
 
 
 def call_overheads(folder: Path, peers: list[str]) -> dict[str, float]:
