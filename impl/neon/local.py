@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import count
 from typing import Any
 
 import llvmlite
@@ -17,6 +18,8 @@ from .emit.tile import Variant
 from .frames import Compiled, with_addresses
 from .scheduler import execute
 
+_LIBRARY_NUMBERS = count()  # the linker refuses a name that it has had
+
 
 @cache
 def _linker() -> Any:
@@ -28,7 +31,7 @@ def _linker() -> Any:
 def _loaded(variant: Variant) -> Any:
     """Its code lasts as long as this result does."""
     library = binding.JITLibraryBuilder().add_object_img(object_file(variant)).add_current_process()
-    return library.export_symbol(ENTRY).link(_linker(), variant.name)
+    return library.export_symbol(ENTRY).link(_linker(), f"{variant.name}-{next(_LIBRARY_NUMBERS)}")
 
 
 class CpuDevice(TileDevice, HostDevice):
