@@ -11,6 +11,7 @@ import traceback
 import warnings
 
 import pytest
+from fork_server import forked_workers
 
 from opconform.harness.cli import main
 from opconform.impl.opencl.drivers import installed_libraries
@@ -94,6 +95,12 @@ class Shell:
     def rows(self, run="out"):
         with (self.folder / run / "results.csv").open(newline="", encoding="utf-8") as file:
             return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _forked_workers():
+    with forked_workers():
+        yield
 
 
 @pytest.fixture

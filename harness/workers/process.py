@@ -15,22 +15,28 @@ _GRACE = 5.0  # seconds; a process that is stuck in a driver may outlast even SI
 _WATCHDOG = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
 
 
+def _start(
+    command: Sequence[str], environment: Mapping[str, str], shared_file: int
+) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        bufsize=0,
+        pass_fds=[shared_file],
+        env=environment,
+        start_new_session=True,
+    )
+
+
 class ChildProcess:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], shared_file: int) -> None:
         if not hasattr(os, "killpg"):
             raise BadInput(
                 "kernels run only on a host with process groups, such as Linux; on Windows, use WSL"
             )
-        self._process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            bufsize=0,
-            pass_fds=[shared_file],
-            env=environment,
-            start_new_session=True,
-        )
+        self._process = _start(command, environment, shared_file)
         self._watchdog = subprocess.Popen(
             [*_WATCHDOG, str(self._process.pid)],
             stdin=subprocess.PIPE,

@@ -6,13 +6,13 @@ from pathlib import Path
 import digests
 import pytest
 
-from opconform.suites.catalogue import built_in
+from opconform.harness.run.kept_cases import kept_cases
 
 PINNED = json.loads((Path(__file__).parent / "b9cd495/digests.json").read_text())
 
 
 def released(suite, op):
-    return [case for case in built_in(suite, [op]) if case.revision == 1]
+    return [case for case in kept_cases(suite, [op]) if case.revision == 1]
 
 
 @pytest.mark.parametrize("op", PINNED)

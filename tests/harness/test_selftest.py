@@ -41,7 +41,7 @@ def judge(fault):
     return judging.judge_fault(CONTEXT, "neg", fault, judging.entries("neg")[:200])
 
 
-@pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.parametrize("op", ["neg", "gather", "reduce_mean"])  # `.ci/run` samples every operator
 def test_a_sample_of_faults_is_caught_and_of_correct_kernels_passes(op):
     caught = judging.judge_faults(CONTEXT, op, every=30)
     assert caught
