@@ -103,6 +103,15 @@ def test_smoke_passes(cli, board, device, pocl_library):
     assert statuses.count("pass") > 0.9 * len(statuses)
 
 
+@on_ssh_and_adb
+def test_a_plugin_in_c_is_built_for_the_board(cli, board):
+    plugin = Path(__file__).parents[2] / "examples" / "kernels.c"
+    done = cli("run", "--plugin", plugin, "--target", board.target, "--suite=smoke", "-j1", "--out=out")
+    assert done.returncode == 0, done.stdout + done.stderr
+    passed = {(row["device"], row["op"]) for row in cli.rows() if row["status"] == "pass"}
+    assert passed == {(f"kernels@{parse_target(board.target).name}", op) for op in ("neg", "softmax")}
+
+
 @pytest.mark.parametrize(
     ("board", "target", "cause"),
     [

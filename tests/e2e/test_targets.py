@@ -13,6 +13,7 @@ from opconform.harness.check.context import Context
 from opconform.harness.workers.discovery import selects
 from opconform.harness.workers.state import WorkerSpec
 from opconform.harness.workers.worker import Worker
+from opconform.impl.agent.build import ARCHITECTURES, compilers, plain_agent
 from opconform.impl.agent.targets import parse_target, parse_targets
 from opconform.impl.agent.transports import connect
 from opconform.impl.cpuinfo import arm_cores
@@ -82,6 +83,22 @@ def test_several_emulated_processors_pass_in_one_run(cli):
     assert {d.name: d.details["features"] for d in devices} == {f"cpu@{t}": f for t, f in features.items()}
     assert all(device.emulated for device in devices)
     assert devices[1].description == "Cortex-A53, NEON, 3 threads, emulated: its times are meaningless"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("static", [False, True], ids=["dynamic", "static"])
+@pytest.mark.parametrize("compiler", ["clang", "ziglang"])
+@pytest.mark.parametrize(("name", "programs"), [("aarch64", AARCH64), ("armv7", ARMV7)])
+def test_other_compilers_build_an_agent_that_runs_kernels(cli, name, programs, compiler, static):
+    require(*programs)
+    architecture = ARCHITECTURES[name]
+    commands = [one for one in compilers(architecture) if compiler in one and ("-static" in one) == static]
+    if not commands:
+        pytest.skip(f"{compiler} is not installed")
+    emulated = shlex.join([programs[0], "-L", f"/usr/{architecture.gnu}", str(plain_agent(commands[0]))])
+    cases = [*SMALL_LARGE_SMALL, CONVOLUTION, BYTE_PRODUCT]
+    done = run(cli, cases, "--target", f"exec:{emulated}", "--timeout=600")
+    assert outcomes(cli) == [("pass", "")] * len(cases), done.stdout + done.stderr
 
 
 def round_trips_of(state, case):
