@@ -157,6 +157,10 @@ class Kernel(ABC):
     @abstractmethod
     def bind(self, buffers: Mapping[str, Any], **options: Any) -> Launch: ...
 
+    def bind_with_constants(self, buffers: Mapping[str, Any]) -> Launch:
+        """As `bind`, for a caller that never changes the operator's `constant_inputs`, such as weights."""
+        return self.bind(buffers)
+
     def run(self, buffers: Mapping[str, Buffer], **options: Any) -> float:
         """Launch once, wait, and return the kernel's seconds."""
         launch = self.bind(buffers, **options)

@@ -72,7 +72,7 @@ def prepare(context: Context, case: Case) -> tuple[Kernel, list[dict[str, Buffer
 
 
 def warmed_up(kernel: Kernel, sets: list[dict[str, Buffer]]) -> Iterator[Callable[[], float]]:
-    launches = [kernel.bind(buffers) for buffers in sets]
+    launches = [kernel.bind_with_constants(buffers) for buffers in sets]
     for launch in launches:
         launch.run()
     # The cycle keeps the buffers and launches alive: a runtime may hold only the addresses of their memory.

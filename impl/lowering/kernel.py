@@ -28,6 +28,9 @@ class _Stages(NamedTuple, Generic[Compiled]):
     timed: list[Compiled]
 
 
+_Prepared = tuple[Program, _Stages[Compiled], dict[str, Any]]  # the last are the kernel's own buffers
+
+
 class LoweredKernel(Kernel, Generic[Compiled]):
     def __init__(self, device: Device, problem: Problem, abilities: Abilities) -> None:
         super().__init__(device, problem)
@@ -52,8 +55,7 @@ class LoweredKernel(Kernel, Generic[Compiled]):
     @abstractmethod
     def _scratch(self, size: int) -> Any: ...
 
-    def _prepare(self, program: Program) -> tuple[Program, _Stages[Compiled], dict[str, Any]]:
-        """The program, its compiled steps, and its own buffers."""
+    def _prepare(self, program: Program) -> _Prepared[Compiled]:
         shared = program.scratch.keys() - program.packed_buffers
         own = {name: self._scratch(program.scratch[name]) for name in sorted(shared)}
         own |= {name: self._device.allocate(image) for name, image in program.constants.items()}
@@ -73,29 +75,38 @@ class LoweredKernel(Kernel, Generic[Compiled]):
     ) -> Launch:
         """`window` limits the launch to a box of the output. A strided slice also takes new `begin`, `end`
         and `strides` that keep the output's shape."""
-        program, steps, own = self._varied(window, bounds) if bounds or window else self._configured
+        prepared = self._varied(window, bounds) if bounds or window else self._configured
+        return self._launch(prepared, buffers, packs_once=False)
+
+    def bind_with_constants(self, buffers: Mapping[str, Any]) -> Launch:
+        return self._launch(self._configured, buffers, packs_once=True)
+
+    def _launch(self, prepared: _Prepared[Compiled], buffers: Mapping[str, Any], packs_once: bool) -> Launch:
+        program, steps, own = prepared
         for name, tensor in self._problem.tensors.items():
             require(name in buffers, f"there is no buffer for {name}")
             require(buffers[name].size >= tensor.span, f"the buffer for {name} needs {tensor.span} bytes")
         if not program.rejection:
-            return Launch(self._packing_once(program, steps, {**own, **buffers}))
+            return Launch(self._runner(program, steps, {**own, **buffers}, packs_once))
         status = self._device.allocate(np.zeros(4, "u1"))
 
         def finish() -> None:
             if np.any(status.read()):
                 raise Rejected(program.rejection)
 
-        return Launch(self._packing_once(program, steps, {**own, **buffers, STATUS: status}), finish)
+        return Launch(self._runner(program, steps, {**own, **buffers, STATUS: status}, packs_once), finish)
 
-    def _packing_once(
-        self, program: Program, steps: _Stages[Compiled], buffers: dict[str, Any]
+    def _runner(
+        self, program: Program, steps: _Stages[Compiled], buffers: dict[str, Any], packs_once: bool
     ) -> Callable[[], float]:
         """Each launch has packed buffers of its own, since it may have other weights."""
         if not program.packed_buffers:
             return self._link(steps.timed, buffers)
         for name in sorted(program.packed_buffers - buffers.keys()):
             buffers[name] = self._scratch(program.scratch[name])
-        pack, run = cache(self._link_packing(steps.packing, buffers)), self._link(steps.timed, buffers)
+        pack, run = self._link_packing(steps.packing, buffers), self._link(steps.timed, buffers)
+        if packs_once:
+            pack = cache(pack)
 
         def pack_and_run() -> float:
             pack()
@@ -103,9 +114,7 @@ class LoweredKernel(Kernel, Generic[Compiled]):
 
         return pack_and_run
 
-    def _varied(
-        self, window: Sequence[slice] | None, bounds: dict[str, Any]
-    ) -> tuple[Program, _Stages[Compiled], dict[str, Any]]:
+    def _varied(self, window: Sequence[slice] | None, bounds: dict[str, Any]) -> _Prepared[Compiled]:
         problem = self._problem
         for name in bounds:
             allowed = name in RUN_TIME_ATTRIBUTES.get(problem.op, ())

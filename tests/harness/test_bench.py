@@ -240,7 +240,7 @@ def test_tuning_stores_right_winners_refuses_wrong_ones_and_is_recorded(cli, poc
 
 def test_sampling_keeps_what_a_launch_owns():
     class Staging:
-        def bind(self, buffers):
+        def bind_with_constants(self, buffers):
             staged = np.zeros(1)
             alive = weakref.ref(staged)
             return Launch(run=lambda: float(alive() is not None), finish=staged.sum)

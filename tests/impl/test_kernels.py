@@ -91,20 +91,21 @@ def test_slice_takes_new_bounds_without_compiling(device):
         kernel(input=x, end=[65])
 
 
-def test_each_launch_packs_its_own_weights_once(cpu):
+@pytest.mark.parametrize(("bind", "result"), [("bind", 70), ("bind_with_constants", 20)])
+def test_a_launch_has_its_own_weights_and_sees_them_change_unless_they_are_constants(cpu, bind, result):
     p = describe("conv2d", input=Tensor("f32", (1, 1, 3, 1)), weights=Tensor("f32", (1, 1, 2, 1)))
     kernel = cpu.configure(p)
     sets = [
         {name: cpu.allocate(np.full(p[name].size, value, "f4").view("u1")) for name in p.tensors}
         for value in (2, 3)
     ]
-    launches = [kernel.bind(buffers) for buffers in sets]
+    launches = [getattr(kernel, bind)(buffers) for buffers in sets]
     for launch in launches:
         launch.run()
     p["input"].view(sets[0]["input"].bytes)[...] = 5
-    p["weights"].view(sets[0]["weights"].bytes)[...] = np.nan
+    p["weights"].view(sets[0]["weights"].bytes)[...] = 7
     launches[0].run()
-    assert [buffers["output"].read().view("f4").tolist() for buffers in sets] == [[20, 20], [18, 18]]
+    assert [buffers["output"].read().view("f4").tolist() for buffers in sets] == [[result] * 2, [18, 18]]
 
 
 def with_one_nan(values):
