@@ -45,6 +45,15 @@ BYTE_PRODUCT = {
     "name": "dots",
     "inputs": {"input": {"dtype": "s8", "shape": [9, 70]}, "weights": {"dtype": "s8", "shape": [11, 70]}},
 }
+SUMS_WAIT_ON_THE_STACK = {
+    "op": "matmul_blocks",
+    "name": "deep",
+    "inputs": {
+        "input": {"dtype": "f32", "shape": [48, 1056]},
+        "weights": {"dtype": "u8", "shape": [12, 528]},
+        "scales": {"dtype": "f32", "shape": [12, 33]},
+    },
+}
 SUBNORMAL_HALVES = {
     "op": "cast",
     "name": "subnormal",
@@ -83,6 +92,12 @@ def test_several_emulated_processors_pass_in_one_run(cli):
     assert {d.name: d.details["features"] for d in devices} == {f"cpu@{t}": f for t, f in features.items()}
     assert all(device.emulated for device in devices)
     assert devices[1].description == "Cortex-A53, NEON, 3 threads, emulated: its times are meaningless"
+
+
+def test_armv7_keeps_its_offsets_into_the_stack(cli):
+    require(*ARMV7)
+    done = run(cli, [SUMS_WAIT_ON_THE_STACK], "--threads=1", "--target=qemu:armv7")
+    assert outcomes(cli) == [("pass", "")], done.stdout + done.stderr
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from ...lowering.ir.elements import bit_width
 from .control import Variable, either, loop, sweep, when
-from .target import FEATURES, INSTRUCTION_SET
+from .target import FEATURES, INSTRUCTION_SET, IS_ARMV7
 from .vector import (
     BUILDER,
     Value,
@@ -131,7 +131,17 @@ def stack(size: int) -> Value:
     with builder.goto_entry_block():  # so that it is allocated once, and not in each turn of a loop
         slot = builder.alloca(ir.ArrayType(ir.IntType(8), size))
     slot.align = LINE
-    return Value(builder.ptrtoint(slot, ir.IntType(64)), "s64")
+    address = _hidden(slot) if IS_ARMV7 else slot
+    return Value(builder.ptrtoint(address, ir.IntType(64)), "s64")
+
+
+def _hidden(pointer: Any) -> Any:
+    """The same, but LLVM no longer knows that it is aligned, and so turns no offset from it into an `or`.
+
+    The Armv7 back end of LLVM 22 can lose such an offset when it makes a chain of post-incremented accesses.
+    """
+    identity = ir.FunctionType(pointer.type, [pointer.type])
+    return BUILDER.get().asm(identity, "", "=r,0", [pointer], side_effect=False)
 
 
 def move_bytes(target: Value, source: Value, size: Value, piece: int = LINE) -> None:
