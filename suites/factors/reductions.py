@@ -198,6 +198,16 @@ def _top_k(op: str, point: Point) -> Case:
     return case_at(point, op, [typed(point, point.member("dtype"))], [shape], {"k": k})
 
 
+def _long_columns(op: str, attrs: dict[str, Any]) -> Iterator[Case]:
+    """Of several images, so that partial results have an outer axis, whole vectors and a tail."""
+    yield from matrix(op, ["f32"], [(2, 2**16 + 7, 9)], [attrs], data=["mixed"])
+
+
+def _long_axes(op: str) -> Iterator[Case]:
+    yield from long_rows(op, {"axis": 1}, len(_extremes(1)))
+    yield from _long_columns(op, {"axis": 1})
+
+
 def _layers(op: str) -> Iterator[Case]:
     """Global pooling in both orders of axes, and long rows and columns."""
     pools: list[tuple[Shape, list[int]]] = []
@@ -211,6 +221,7 @@ def _layers(op: str) -> Iterator[Case]:
         yield from matrix(op, dtypes, [shape], [{"axes": axes}], data=["mixed"])
     kinds = len(_extremes(1) if op.endswith(("min", "max")) else _FLOAT_TERMS)
     yield from long_rows(op, {"axes": [1]}, 2 if op == "reduce_prod" else kinds)
+    yield from _long_columns(op, {"axes": [1]})
     if op in ("reduce_sum", "reduce_mean"):
         yield from matrix(op, ["f32"], [(2**17, 8)], [{"axes": [0]}], data=["tenths"])
 
@@ -240,8 +251,7 @@ def _space(op: str) -> Space:
     if "k" in operator.attrs:
         return Space(op, factors | {"k": _K}, _top_k, _selected, listed=_rankings)
     if "axis" in operator.attrs:
-        listed = partial(long_rows, attrs={"axis": 1}, kinds=len(_extremes(1)))
-        return Space(op, factors | {"axis": AXES}, _along_axis, _selected, listed=listed)
+        return Space(op, factors | {"axis": AXES}, _along_axis, _selected, listed=_long_axes)
     factors |= {"axes": _AXES, "keep_dims": {False: 1, True: 1}}
     if operator.chosen_output == "quantization":
         return Space(op, factors | {"output": REQUANTIZATIONS}, _over_axes, _summed, 450, _layers)

@@ -1,12 +1,14 @@
 """Factors of resize."""
 
+from collections.abc import Iterator
 from itertools import product
 
 from opconform.reference.arithmetic import ceil_div
-from opconform.reference.dtypes import Array
+from opconform.reference.dtypes import FLOAT, QUANTIZED, Array
 
 from ..case import Case
 from ..matrices.resizing import COORDINATES, ROUNDINGS, way
+from ..matrix import matrix
 from ..sampler import Sampler
 from .codes import with_codes
 from .mixing import Kind, Rows, by_rows, movable, pattern
@@ -76,6 +78,15 @@ def _on_path(op: str, point: Point) -> Case:
         square[:] = [point.one_of(square)] * 2
     shape = (point.member("batch"), *source, point.member("channels"))
     return case_at(point, op, [point.member("dtype")], [shape], {"size": size, **way(coordinates, method)})
+
+
+def _pictures(op: str) -> Iterator[Case]:
+    """In every dtype: a picture, and a map so large that a GPU's work-items each take several rows."""
+    dtypes = [*FLOAT, *(f"{dtype}=0.05,37" for dtype in QUANTIZED)]
+    ways = [{"size": [163, 121], **way("half_pixel", method)} for method in ("bilinear", "floor")]
+    yield from matrix(op, dtypes, [(1, 75, 53, 3)], ways, data=["mixed"])
+    enlarged = {"size": [328, 305], **way("half_pixel", "bilinear")}
+    yield from matrix(op, dtypes, [(1, 97, 89, 21)], [enlarged], data=["mixed"])
 
 
 _PLANES: list[Kind] = [
@@ -178,6 +189,5 @@ _PATHS = [
     Region(_ON_PATH | _PAST_16_BITS, _on_path, 2),
     Region(_ON_PATH | _DEEP, _on_path, 2, 100),
 ]
-SPACES = (
-    with_codes(with_networks(Space("resize", _FACTORS, _resize, _planes, 100, regions=_PATHS), IMAGES)),
-)
+_SPACE = Space("resize", _FACTORS, _resize, _planes, 100, _pictures, regions=_PATHS)
+SPACES = (with_codes(with_networks(_SPACE, IMAGES)),)
