@@ -16,6 +16,8 @@ from .judging import Verdict, judge_correct, judge_faults
 from .mutants.judging import WALL_SECONDS, Target, choose, judge_mutants, survey
 
 T = TypeVar("T")
+# For all of an operator's numpy kernels, which cannot hang but may take a slow machine hours.
+OPERATOR_SECONDS = 86_400.0
 Share = Callable[[Callable[[Worker, Any], Any], Sequence[Any]], list[Any]]
 
 
@@ -44,7 +46,7 @@ def measure_numpy(right: bool, spec: WorkerSpec, jobs: int, ops: Sequence[str], 
     """Every so many planted faults; or the `right` kernels, on every so many cases."""
     judge = judge_correct if right else judge_faults
     with _workers(spec, jobs) as share:
-        by_op = share(lambda worker, op: worker.call(WALL_SECONDS, judge, op, every), ops)
+        by_op = share(lambda worker, op: worker.call(OPERATOR_SECONDS, judge, op, every), ops)
     return [verdict for verdicts in by_op for verdict in verdicts]
 
 
