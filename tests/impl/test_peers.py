@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import msgspec
@@ -22,19 +23,19 @@ MODULES = {"numpy": "numpy", "torch:cpu": "torch", "litert": "ai_edge_litert", "
 BASELINE = parse_baseline((FINDINGS / "peers.baseline").read_text(), "peers.baseline")
 
 # The benchmarks, by operator and type, that a runtime cannot run.
-SIGNED_PRODUCTS = {
-    f"{op}/qasymm8_signed-qasymm8_signed"
-    for op in ("conv2d", "depthwise_conv2d", "fully_connected", "matmul")
+ARITHMETIC_ON_CODES = {
+    f"{op}/qasymm8_signed"
+    for op in (
+        *("conv2d", "depthwise_conv2d", "fully_connected", "matmul", "average_pool2d", "max_pool2d"),
+        *("add", "sub", "mul", "clamp", "leaky_relu", "hard_swish", "tanh"),
+    )
 }
 LACKING = {
-    "numpy": SIGNED_PRODUCTS,
-    "torch:cpu": SIGNED_PRODUCTS,
+    "numpy": ARITHMETIC_ON_CODES,
+    "torch:cpu": ARITHMETIC_ON_CODES,
     "litert": {
         *("pow/f16", "silu/f16", "softmax/bf16", "log_softmax/f16", "log_softmax/bf16"),
-        *(
-            "matmul/qasymm8_signed-qasymm8_signed",
-            "matmul_integer/u8-s8-u8-s8",
-        ),  # by channel; with zero points
+        *("matmul/qasymm8_signed", "matmul_integer/u8"),  # by channel; with zero points
         *("max_pool2d/f16", "resize/f16", "average_pool2d/f32"),  # the last with padding that is not "same"
     },
     "onnxruntime": {"softmax/bf16", "log_softmax/bf16", "rms_norm/bf16"},
@@ -111,7 +112,7 @@ def test_no_benchmark_is_skipped_but_what_the_runtime_lacks(peer, strictly):
     results = [msgspec.structs.replace(r, case=r.case.replace("/large/", "/")) for r in results]
     assert unexplained(results, strictly) == []
     skips = [r for r in results if r.status == "skip" and is_held(r, strictly)]
-    skipped = {"/".join(r.case.split("/")[:2]) for r in skips}
+    skipped = {re.match(r"\w+/\w+", r.case)[0] for r in skips}
     lacking = LACKING[peer.device.name]
     assert skipped == {one for one in lacking if strictly or find(one.partition("/")[0]).revision == 1}
 
