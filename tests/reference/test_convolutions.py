@@ -112,11 +112,13 @@ def by_onnx_runtime(p, x):
 @pytest.mark.slow
 @pytest.mark.parametrize("convolve", [by_torch, by_onnx_runtime])
 @pytest.mark.parametrize("op", OPS)
-def test_other_runtimes_give_accepted_results(op, convolve):
+def test_other_runtimes_give_accepted_floats(op, convolve):
     compared = 0
     for case in kept_cases("standard", [op])[::3]:
         p = case.resolve()[0]
         if case.invalid or not all(tensor.size for tensor in p.tensors.values()):
+            continue
+        if p["input"].scale:  # test_against_litert.py has the codes
             continue
         x = input_values(case, p, 1, launch=compared % 2)
         low, high = {"none": (-np.inf, np.inf), "relu": (0, np.inf), "relu6": (0, 6)}[p.attrs["activation"]]

@@ -212,7 +212,7 @@ def test_other_runtimes_give_accepted_results(runtime, op):
     right = {}
     for case in kept_cases("standard", [op]):
         p = case.resolve()[0]
-        if case.invalid or not p["output"].size:
+        if case.invalid or not p["output"].size or p["output"].scale:  # they are given floats
             continue
         x = input_values(case, p, 1)
         with np.errstate(over="ignore", invalid="ignore"):
