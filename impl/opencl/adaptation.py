@@ -3,14 +3,15 @@
 from opconform.reference.arithmetic import ceil_div
 
 from ..lowering.ir.blocks import BlockProducts
-from ..lowering.ir.fused import NormalizeRows
+from ..lowering.ir.fused import NormalizeColumns, NormalizeRows
+from ..lowering.ir.grouped import QuantizeRows
 from ..lowering.ir.loop import Loop
-from ..lowering.ir.primitives import ReduceRows
+from ..lowering.ir.primitives import Map, ReduceRows, Search, TopK
 from ..lowering.ir.sliding import Depthwise, DepthwiseBytes, Sliding
 from .plan import is_aligned
 from .sharing import SHARING
 from .source import USUAL_GROUP, Variant, power_of_two_at_least
-from .specialized import NormalizeShort
+from .specialized import NormalizeShort, SharedColumns
 
 LARGE_GROUP = 1024  # work-items, where the device allows so many
 LARGE = 1 << 19  # elements. Fewer are bound by latency, and do not repay a kernel of their own
@@ -18,11 +19,21 @@ STREAMED = 1 << 23  # elements. More come from memory, not the cache, and need m
 FEW_ROWS = 256  # that leave a GPU room for a whole work-group each
 LONG_STRIP = 4096  # levels of packed weights, which repay a larger work-group where strips are few
 PIXELS_EACH, TAPS_IN_FLIGHT, WIDEST_WINDOW = 4, 9, 7  # of a depthwise convolution
+_SELDOM_DEEP = (BlockProducts, NormalizeRows, NormalizeColumns, QuantizeRows, Search, SharedColumns, TopK)
 
 
 def _has_whole_vectors(loop: Loop, variant: Variant) -> bool:
     length = loop.depth if loop.step.along_depth else loop.columns
     return variant.gpu and length % variant.lanes == 0 and is_aligned(loop, variant.lanes)
+
+
+def _is_flat(loop: Loop) -> bool:
+    """Other steps so often have several outer axes that one kernel serves both kinds of loop."""
+    if isinstance(loop.step, Map):
+        is_seldom_deep = len(loop.step.inputs) - loop.step.formula.scalar_inputs == 1
+    else:
+        is_seldom_deep = isinstance(loop.step, _SELDOM_DEEP)
+    return is_seldom_deep and len(loop.shape) <= 2
 
 
 def least_group(loop: Loop, variant: Variant) -> int:
@@ -56,6 +67,7 @@ def _sliding(step: Sliding, variant: Variant) -> Variant:
 def adapted(loop: Loop, variant: Variant) -> Variant:
     """`variant` has the default or tuned settings. The device may yet shrink the work-group."""
     sharing = SHARING[type(loop.step)]
+    variant = variant._replace(flat=_is_flat(loop))
     if sharing.shares_columns and loop.rows * loop.columns * loop.depth > STREAMED:
         variant = variant._replace(batch=2 * variant.batch)
     if not sharing.has_tail and not _has_whole_vectors(loop, variant):

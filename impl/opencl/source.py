@@ -78,6 +78,7 @@ class Variant(NamedTuple):
     dialect: Dialect = Dialect()
     tiling: Tiling | None = None  # of a kernel for matrix units
     rows_each: int = 1  # that a work-item takes
+    flat: bool = False  # whether it is only for loops with one outer axis or none
 
     @property
     def name(self) -> str:
@@ -254,6 +255,7 @@ def _filled_template(variant: Variant, arithmetic: dict[str, Any]) -> str:
         rounds=signature.rounds,
         encode=_encoder(signature),
         gpu=variant.gpu,
+        flat=variant.flat,
         byte_dot=variant.byte_dot,
         dialect=variant.dialect,
         group=variant.group,

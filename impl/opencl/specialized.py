@@ -122,10 +122,10 @@ def recast(loop: Loop, primitive: type[Step]) -> Loop:
     return flatten(primitive(*structs.astuple(loop.step)))
 
 
-def _in_runs_of_rows(step: Blend, gpu: bool) -> Loop:
+def _in_runs_of_rows(step: Blend) -> Loop:
     """A work-item takes several rows of a large image, if their number divides the height."""
     height = step.output.shape[1]
-    most = min(max(step.output.size // BLENDED_ELEMENTS, 1), MOST_BLENDED_ROWS) if gpu else 1
+    most = min(max(step.output.size // BLENDED_ELEMENTS, 1), MOST_BLENDED_ROWS)
     run = max(rows for rows in range(1, most + 1) if height % rows == 0)
     runs = step.with_views(lambda view: view.unfold(1, height // run, run).to_end(2))
     # The source keeps its pixels as the depth, since their stride decides whether vectors are aligned.
@@ -149,7 +149,7 @@ def specialized(loop: Loop, gpu: bool) -> Loop:
     if gpu and (primitive := _for_work_groups(loop)):
         return recast(loop, primitive)
     if isinstance(loop.step, Blend):
-        return _in_runs_of_rows(loop.step, gpu)
+        return _in_runs_of_rows(loop.step)
     if isinstance(loop.step, MatMul) and loop.step.rows <= FEW_ROWS:
         return recast(loop, VecMat if isinstance(loop.step, OuterProducts) else MatVec)
     if isinstance(loop.step, ConvolveBytes) and loop.step.rows <= FEW_ROWS:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import cycle, product
+from itertools import cycle, product, starmap
 from random import Random
 
 import numpy as np
@@ -27,7 +27,7 @@ _GENERAL = {"dtype": _DTYPES, "scaling": SCALINGS, "zeros": ZERO_POINTS}
 # Under these, a result that is out of place shows.
 _TELLING = {"scaling": ("fitted", "fitted", "same"), "zeros": ("inner", "inner", "middle")}
 _LEAST_GENERAL_CASES = 120
-_SHARE_OF_A_REGION = 8  # one in so many
+_SHARE_OF_A_REGION = 16  # one in so many, for each dtype
 _LARGEST_SWEEP = 2**18  # elements
 
 
@@ -38,9 +38,7 @@ def _near(rows: Rows, spread: int) -> Array:
 
 def _with_peaks(rows: Rows) -> Array:
     low, high = limits(rows.dtype)
-    values = rows.planted(rows.integers(low, low + 40), high - 9, times=2)
-    values[:, -1] = high  # in the tail that no vector reaches
-    return values
+    return rows.ending(rows.planted(rows.integers(low, low + 40), high - 9, times=2), high)
 
 
 _ROWS: list[Kind] = [
@@ -122,14 +120,15 @@ def _case(build: Builder, op: str, point: Point) -> Case:
     return calibrated(point, build(op, point))
 
 
-def _thinly(region: Region) -> Region:
-    factors = {**region.factors, "dtype": _DTYPES} | {name: {level: 1} for name, level in _TELLING.items()}
+def _thinly(region: Region, dtype: str) -> Region:
+    fixed = {name: {level: 1.0} for name, level in {"dtype": (dtype,), **_TELLING}.items()}
     least_cases = region.least_cases // _SHARE_OF_A_REGION
-    return Region(factors, partial(_case, region.build), 1, least_cases, f"{region.name} codes")
+    name = f"{region.name} {dtype}"
+    return Region({**region.factors, **fixed}, partial(_case, region.build), 1, least_cases, name)
 
 
 def with_codes(space: Space) -> Space:
-    """The general factors meet every kind of quantization, and each level of a region comes at least once.
+    """The general factors meet every kind of quantization, and each level of a region comes in both dtypes.
 
     An operator that takes no quantized tensors keeps its space.
     """
@@ -146,4 +145,4 @@ def with_codes(space: Space) -> Space:
         {**space.factors, **_GENERAL}, partial(_case, space.build), 2, _LEAST_GENERAL_CASES, "codes"
     )
     quantized = replace(space, data=partial(_data, space.data), listed=listed)
-    return quantized.with_regions(general, *map(_thinly, space.regions))
+    return quantized.with_regions(general, *starmap(_thinly, product(space.regions, QUANTIZED)))

@@ -60,6 +60,11 @@ class Rows:
             values[np.arange(self.count), places] = marks
         return values
 
+    def ending(self, values: Array, mark: float) -> Array:
+        """In the tail that no vector reaches."""
+        values[:, -1] = mark
+        return values
+
     @property
     def ends(self) -> tuple[float, float]:
         return (-np.inf, np.inf) if self.dtype in FLOAT else limits(self.dtype)

@@ -34,6 +34,7 @@ _PLANES: list[Kind] = [
     lambda rows: rows.uniform(-0.005, 0.005),  # whose variance is about the usual epsilon
     lambda rows: rows.uniform(-500, 500),  # whose squares f16 cannot hold
     lambda rows: rows.planted(rows.constant(), 100),
+    lambda rows: rows.ending(rows.of("random"), -3000),
     lambda rows: np.sort(rows.of("random")),  # of which no part has the mean of the whole
     Rows.constant,
     pattern("wide"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opconform.reference.dtypes import STORAGE, Array, float_info
+from opconform.reference.dtypes import FLOAT, STORAGE, Array, float_info
 
 from ..case import Case
 from ..matrices.row_norms import MIXED, NORMS, SOFTMAXES, with_parameters
@@ -42,12 +42,6 @@ def padded_with(rows: Rows, values: Array, filler: float) -> Array:
     return np.where(np.where(at_the_end, kept[:, ::-1], kept), values, filler)
 
 
-def _ending(values: Array, mark: float) -> Array:
-    """In the tail that no vector reaches."""
-    values[:, -1] = mark
-    return values
-
-
 _LOGITS: list[Kind] = [
     pattern("random"),
     lambda rows: rows.uniform(90, 96),  # whose exp overflows
@@ -56,7 +50,7 @@ _LOGITS: list[Kind] = [
     lambda rows: rows.uniform(-110, 0),  # whose results reach down through the subnormals
     lambda rows: rows.uniform(-0.4, 0.4) * _greatest(rows),
     lambda rows: rows.planted(rows.of("random"), 1000),  # the maximum must see every element
-    lambda rows: _ending(rows.of("random"), 1000),
+    lambda rows: rows.ending(rows.of("random"), 1000),
     lambda rows: rows.planted(rows.uniform(0, 1) - np.inf, rows.draws.uniform(rows.count), times=2),  # top-k
     lambda rows: rows.planted(rows.uniform(-30, -20), rows.draws.uniform(rows.count), times=3),
     lambda rows: np.sort(rows.of("random")),  # each element is a new maximum
@@ -76,7 +70,7 @@ _ACTIVATIONS: list[Kind] = [
     lambda rows: rows.of("random") * rows.draws.uniform(rows.count, 0.01, 4)[:, None],
     _far_from_zero,
     _far_from_zero,
-    lambda rows: _ending(rows.of("random"), -300),
+    lambda rows: rows.ending(rows.of("random"), -300),
     lambda rows: rows.uniform(-500, 500),  # whose variance f16 cannot hold
     lambda rows: rows.uniform(-1, 1) * min(_greatest(rows), 1e12),
     lambda rows: rows.planted(rows.of("random"), 2000),  # the outlier channels of language models
@@ -174,10 +168,14 @@ _PATHS: dict[str, tuple[int, Shape, Shape, Shape]] = {
     "a split axis": (1, (1, 2), (4096, 8192), (2, 4, 8)),
 }
 
+# Too long for the registers of a work-group, and with unlike shares of its last batch.
+_VERY_LONG_ROWS: list[Shape] = [(2, 35_000), (1, 38_913), (1, 43_528), (2, 48_131)]
+
 
 def _layers(op: str) -> Iterator[Case]:
     for dtype, shape, attrs in _LAYERS[op]:
         yield from matrix(op, [dtype], [with_parameters(op, shape)], [attrs], data=MIXED)
+    yield from matrix(op, FLOAT, [with_parameters(op, shape) for shape in _VERY_LONG_ROWS], data=["mixed"])
 
 
 def _paths(op: str) -> Iterator[Region]:

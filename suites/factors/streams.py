@@ -9,7 +9,7 @@ from .space import Levels, Region, Space
 # shares out in whole cache lines, and the second has the longest tail.
 _STREAMS: Levels = {((3 * 840 * 128 + 1,),): 1, ((1, 57, 65, 71),): 1}
 # Threads share out whole rows if there are many, and parts of rows if there are few.
-_LARGE_ROWS: Levels = {((2, 40009), (3, 32768), (1, 5, 16411)): 1, ((523, 131), (2, 33, 1030)): 1}
+_LARGE_ROWS: Levels = {((2, 40009), (3, 24576), (1, 5, 16411)): 1, ((523, 131), (2, 33, 1030)): 1}
 _UNEVEN: Levels = {"none dense": 2, "some dense": 1}
 _OUTER_AND_WIDTHS = [
     ([(1,), (1, 1), (2,), (1, 4)], [2048, 3072, 4096, 11008]),  # a decoding step

@@ -153,6 +153,8 @@ def test_windows_on_cpu(cpu, op):
         "gather",
         "pad",
         "reduce_sum",
+        "neg",
+        "softmax",
         *(pytest.param(op, marks=pytest.mark.slow) for op in ("fully_connected", "transpose_conv")),
     ],
 )

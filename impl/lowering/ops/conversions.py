@@ -35,13 +35,13 @@ def quantize_by_channel(output: Element, x: Input, inverse_scale: Input, zero_po
     return code_of(x * inverse_scale, output, zero_point)
 
 
-@formula
+@formula_with(scalar_inputs=2)
 def dynamic_scale(least: Expr, greatest: Expr) -> Expr:
     extent = at_least(greatest, 0) - at_most(least, 0)
     return where(extent.equals(0), 1, extent / 255)
 
 
-@formula
+@formula_with(scalar_inputs=2)
 def dynamic_zero_point(least: Expr, scale: Expr) -> Expr:
     return nearest(clamp(-least / scale, 0, 255))
 

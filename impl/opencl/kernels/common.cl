@@ -67,6 +67,11 @@ kernel void {{ entry }}(
 
 {# Moves these operands along each axis from `first` on, by the index that `rest` holds for it. #}
 {% macro follow_axes(names, first) %}
+{% if flat %}
+{% for name in names %}
+    {{ name }} += (long)rest * p.stride[{{ first }}].{{ name }};
+{% endfor %}
+{% else %}
 {% if gpu %}
     #pragma unroll
     for (uint a = {{ first }}; a < {{ max_axes }}; a++) {
@@ -80,12 +85,19 @@ kernel void {{ entry }}(
 {% endfor %}
         if (outermost) break;
     }
+{% endif %}
 {% endmacro %}
 
-{# Moves these operands to the work-item's row, and declares `item`: its number among those that share the row. #}
-{% macro locate(names=operands, one_row=false, number="get_global_id(0)") %}
+{# Moves these operands to the work-item's row, and declares `item`: its number among those that share the row.
+   Where they join their results in a tree, they are a power of two. #}
+{% macro locate(names=operands, one_row=false, number="get_global_id(0)", in_tree=false) %}
     uint rest = {{ number }};
+{% if in_tree %}
+    const uint item = rest & (p.axis[0].extent - 1);
+    rest >>= p.axis[0].shift;
+{% else %}
     const uint item = peel(&rest, p.axis[0]);
+{% endif %}
 {% for name in names %}
     {{ name }} += p.offset.{{ name }};
 {% endfor %}
@@ -99,15 +111,17 @@ kernel void {{ entry }}(
 {% macro locate_tile(width, height=none) %}
 {% set height = height or width %}
     uint rest = get_group_id(0);
-    const bool batched = p.outermost > 1;
-    const long x = peel(&rest, p.axis[0]) * {{ width }}L, y = (batched ? peel(&rest, p.axis[1]) : rest) * {{ height }}L;
+    const long x = peel(&rest, p.axis[0]) * {{ width }}L;
+    const long y = {{ "rest" if flat else "(p.outermost > 1 ? peel(&rest, p.axis[1]) : rest)" }} * {{ height }}L;
     const int rows = min(p.parameter.rows - y, {{ height }}L), columns = min(p.parameter.columns - x, {{ width }}L);
 {% for name in operands %}
     {{ name }} += p.offset.{{ name }};
 {% endfor %}
-    if (batched) {
+{% if not flat %}
+    if (p.outermost > 1) {
 {{ follow_axes(operands, 2) }}
     }
+{% endif %}
 {% endmacro %}
 
 {# Declares the work-item's part of the body or of the tail. #}

@@ -17,8 +17,15 @@
 {{ narrow.define(traits.name) if is_narrow }}
 {{ c.signature() }} {
     if (get_global_id(0) >= p.items) return;
-{{ c.locate(tensors, traits.one_row) }}
 {{ c.read_parameters() }}
+{% if traits.scalar_inputs == inputs|length %}
+{% set values = {} %}
+{% for name in inputs %}
+{% do values.update({name: "load_%s(%s + p.offset.%s)" % (name, name, name)}) %}
+{% endfor %}
+    store(output + p.offset.output, {{ formula.call("", **values) }});
+{% else %}
+{{ c.locate(tensors, traits.one_row) }}
 {% for share, n, count in (("body", lanes, batch), ("tail", "", tail_batch)) %}
     {
 {{ c.span(share) }}
@@ -50,4 +57,5 @@
         }
     }
 {% endfor %}
+{% endif %}
 }

@@ -12,7 +12,7 @@
 {{ c.signature() }} {
     local {{ number }} shared[{{ group }}];
     const bool active = get_global_id(0) < p.items;
-{{ c.locate() }}
+{{ c.locate(in_tree=true) }}
     {{ number }} total = 0;
     {{ number }}{{ lanes }} wide = 0;
 {% for share, n, sum in (("body", lanes, "wide"), ("tail", "", "total")) %}

@@ -52,7 +52,7 @@ float{{ n }} add{{ n }}(float{{ n }} a, float{{ n }} b) { return a + b; }
 {{ c.shuffle("float", 1) }}
 {{ c.signature() }} {
     const bool active = get_global_id(0) < p.items;
-{{ c.locate() }}
+{{ c.locate(in_tree=true) }}
 {{ c.read_parameters() }}
 {% if traits.centers %}
 {% call(n, x) over_row("combined", "combine", identity) %}{{ x }}{% endcall %}

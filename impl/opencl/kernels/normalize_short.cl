@@ -25,7 +25,7 @@
 float add(float a, float b) { return a + b; }
 
 {{ c.signature() }} {
-{{ c.locate() }}
+{{ c.locate(in_tree=true) }}
 {{ c.read_parameters() }}
     // The work-item's vectors, and the bytes from one to the next.
     const int count = get_global_id(0) < p.items ? ((uint)p.body.end + p.axis[0].extent - 1 - item) >> p.axis[0].shift : 0;

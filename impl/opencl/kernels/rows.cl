@@ -19,7 +19,7 @@
 {{ c.signature() }} {
     local {{ total_type }} shared[{{ group }}];
     const bool active = get_global_id(0) < p.items;
-{{ c.locate() }}
+{{ c.locate(in_tree=true) }}
 {{ c.read_parameters() }}
     {{ total_type }} total = {{ identity }};
     if (active) {

@@ -43,7 +43,7 @@ long best_up_to(long limit, global const char *source, int x) {
     local long2 shared[{{ group }}];
     local int is_spent[{{ group }}];
     const bool active = get_global_id(0) < p.items;
-{{ c.locate() }}
+{{ c.locate(in_tree=true) }}
 {{ c.span("body") }}
     const long items = p.axis[0].extent;
     long best = LONG_MIN, second = LONG_MIN, piece = LONG_MIN, owner = -1;

@@ -12,7 +12,7 @@ int2 better(int2 a, int2 b) { return beats(a, b) ? a : b; }
 {{ c.signature() }} {
     local int2 shared[{{ group }}];
     const bool active = get_global_id(0) < p.items;
-{{ c.locate() }}
+{{ c.locate(in_tree=true) }}
 {{ c.span("tail", has_body=false) }}
     int2 winner = (int2)(INT_MAX, -1);
     for (int rank = 0; rank < p.parameter.k; rank++) {
