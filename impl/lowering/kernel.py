@@ -23,12 +23,11 @@ RUN_TIME_ATTRIBUTES = {"strided_slice": ("begin", "end", "strides")}
 UNWRITTEN = 0xFF  # NaN in every float type
 
 
-class _Stages(NamedTuple, Generic[Compiled]):
+class _Prepared(NamedTuple, Generic[Compiled]):
+    program: Program
     packing: list[Compiled]
     timed: list[Compiled]
-
-
-_Prepared = tuple[Program, _Stages[Compiled], dict[str, Any]]  # the last are the kernel's own buffers
+    own_buffers: dict[str, Any]
 
 
 class LoweredKernel(Kernel, Generic[Compiled]):
@@ -61,13 +60,12 @@ class LoweredKernel(Kernel, Generic[Compiled]):
         own |= {name: self._device.allocate(image) for name, image in program.constants.items()}
         packing = [step for step in program.steps if step.output.buffer in program.packed_buffers]
         timed = [step for step in program.steps if step.output.buffer not in program.packed_buffers]
-        return program, _Stages(self._compile_all(packing), self._compile_all(timed)), own
+        return _Prepared(program, self._compile_all(packing), self._compile_all(timed), own)
 
     def scratch_memory(self) -> dict[str, ScratchMemory]:
-        program, _, _ = self._configured
         return {
             name: ScratchMemory(Tensor("u8", (size - LEAD,), offset=LEAD), UNWRITTEN)
-            for name, size in program.scratch.items()
+            for name, size in self._configured.program.scratch.items()
         }
 
     def bind(
@@ -82,29 +80,30 @@ class LoweredKernel(Kernel, Generic[Compiled]):
         return self._launch(self._configured, buffers, packs_once=True)
 
     def _launch(self, prepared: _Prepared[Compiled], buffers: Mapping[str, Any], packs_once: bool) -> Launch:
-        program, steps, own = prepared
         for name, tensor in self._problem.tensors.items():
             require(name in buffers, f"there is no buffer for {name}")
             require(buffers[name].size >= tensor.span, f"the buffer for {name} needs {tensor.span} bytes")
-        if not program.rejection:
-            return Launch(self._runner(program, steps, {**own, **buffers}, packs_once))
+        rejection = prepared.program.rejection
+        if not rejection:
+            return Launch(self._runner(prepared, buffers, packs_once))
         status = self._device.allocate(np.zeros(4, "u1"))
 
         def finish() -> None:
             if np.any(status.read()):
-                raise Rejected(program.rejection)
+                raise Rejected(rejection)
 
-        return Launch(self._runner(program, steps, {**own, **buffers, STATUS: status}, packs_once), finish)
+        return Launch(self._runner(prepared, {**buffers, STATUS: status}, packs_once), finish)
 
     def _runner(
-        self, program: Program, steps: _Stages[Compiled], buffers: dict[str, Any], packs_once: bool
+        self, prepared: _Prepared[Compiled], given: Mapping[str, Any], packs_once: bool
     ) -> Callable[[], float]:
         """Each launch has packed buffers of its own, since it may have other weights."""
+        program, buffers = prepared.program, {**prepared.own_buffers, **given}
         if not program.packed_buffers:
-            return self._link(steps.timed, buffers)
+            return self._link(prepared.timed, buffers)
         for name in sorted(program.packed_buffers - buffers.keys()):
             buffers[name] = self._scratch(program.scratch[name])
-        pack, run = self._link_packing(steps.packing, buffers), self._link(steps.timed, buffers)
+        pack, run = self._link_packing(prepared.packing, buffers), self._link(prepared.timed, buffers)
         if packs_once:
             pack = cache(pack)
 

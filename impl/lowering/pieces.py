@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from opconform.reference.arithmetic import ceil_div
 
+from .ir.sliding import Grid
 from .ir.view import View
 
 SHORTEST_SHARE = 8  # a piece of less than an eighth of the longest does not repay writing a partial sum
@@ -67,6 +68,7 @@ class Reach(NamedTuple):
     window_height: int
     window_width: int
     channels: int
+    grid: Grid | None = None
 
     def fields(self, shape: tuple[int, ...]) -> dict[str, Any]:
         """For an output of this shape."""

@@ -6,8 +6,9 @@ from ..lowering.ir.blocks import BlockProducts
 from ..lowering.ir.fused import NormalizeColumns, NormalizeRows
 from ..lowering.ir.grouped import QuantizeRows
 from ..lowering.ir.loop import Loop
-from ..lowering.ir.primitives import Map, ReduceRows, Search, TopK
+from ..lowering.ir.primitives import Copy, Map, ReduceRows, Search, TopK
 from ..lowering.ir.sliding import Depthwise, DepthwiseBytes, Sliding
+from .depthwise import LANES, DepthwiseByteTiles, DepthwiseTiles, stencil_of
 from .plan import is_aligned
 from .sharing import SHARING
 from .source import USUAL_GROUP, Variant, power_of_two_at_least
@@ -16,15 +17,25 @@ from .specialized import NormalizeShort, SharedColumns
 LARGE_GROUP = 1024  # work-items, where the device allows so many
 LARGE = 1 << 19  # elements. Fewer are bound by latency, and do not repay a kernel of their own
 STREAMED = 1 << 23  # elements. More come from memory, not the cache, and need more loads in flight
+LONGEST_DENSE_ROW = 1 << 21  # elements, of which a work-item takes only one vector
+FILLING_ITEMS = 1 << 16  # work-items, past which more of them only wait
 FEW_ROWS = 256  # that leave a GPU room for a whole work-group each
 LONG_STRIP = 4096  # levels of packed weights, which repay a larger work-group where strips are few
-PIXELS_EACH, TAPS_IN_FLIGHT, WIDEST_WINDOW = 4, 9, 7  # of a depthwise convolution
+PIXELS_EACH, TAPS_IN_FLIGHT = 4, 9  # of a depthwise convolution
 _SELDOM_DEEP = (BlockProducts, NormalizeRows, NormalizeColumns, QuantizeRows, Search, SharedColumns, TopK)
 
 
 def _has_whole_vectors(loop: Loop, variant: Variant) -> bool:
     length = loop.depth if loop.step.along_depth else loop.columns
     return variant.gpu and length % variant.lanes == 0 and is_aligned(loop, variant.lanes)
+
+
+def _is_dense(loop: Loop, variant: Variant) -> bool:
+    """A small layer's time goes to fetching instructions and the plan, of which its kernel needs few."""
+    if type(loop.step) not in (Map, Copy) or len(loop.shape) > 1 or loop.columns > LONGEST_DENSE_ROW:
+        return False
+    takes_vectors = SHARING[type(loop.step)].takes_vectors(loop, variant)
+    return takes_vectors and _has_whole_vectors(loop, variant) and not any(view.offset for view in loop.views)
 
 
 def _is_flat(loop: Loop) -> bool:
@@ -44,24 +55,27 @@ def least_group(loop: Loop, variant: Variant) -> int:
 
 
 def _holding(loop: Loop, variant: Variant) -> Variant:
-    """A long row takes more registers before it takes more work-items."""
+    """A long row takes more registers before it takes more work-items. A small layer does the reverse."""
     if least_group(loop, variant) > USUAL_GROUP:
         variant = variant._replace(batch=2 * variant.batch)
     if loop.rows * loop.depth > LARGE:
         # A place that stays empty costs as much arithmetic as any other.
         items = least_group(loop, variant._replace(batch=variant.batch + 1))
         variant = variant._replace(batch=ceil_div(loop.depth, variant.lanes * items))
+    else:
+        vectors = loop.depth // variant.lanes
+        wanted = max(ceil_div(loop.rows * vectors, FILLING_ITEMS), ceil_div(vectors, USUAL_GROUP))
+        variant = variant._replace(batch=min(variant.batch, power_of_two_at_least(wanted)))
     return variant._replace(group=max(variant.group, least_group(loop, variant)))
 
 
 def _sliding(step: Sliding, variant: Variant) -> Variant:
-    """With several pixels each, a batch is a row of the window."""
+    """A batch is of taps."""
     if not variant.gpu:
         return variant._replace(rows_each=PIXELS_EACH)
     if step.output.size <= LARGE:
         return variant._replace(batch=TAPS_IN_FLIGHT)
-    batch = step.window_width if step.window_width <= WIDEST_WINDOW else 1
-    return variant._replace(rows_each=PIXELS_EACH, batch=batch, width=min(variant.width, 4))
+    return variant._replace(rows_each=PIXELS_EACH, batch=3, width=min(variant.width, 4))
 
 
 def adapted(loop: Loop, variant: Variant) -> Variant:
@@ -74,6 +88,8 @@ def adapted(loop: Loop, variant: Variant) -> Variant:
         variant = variant._replace(width=1, batch=variant.tail_batch)
     has_long_rows = variant.gpu and loop.depth > variant.group * variant.batch * variant.lanes
     match loop.step:
+        case _ if _is_dense(loop, variant):
+            return variant._replace(dense=True, batch=1, group=USUAL_GROUP)
         case NormalizeShort():
             return _holding(loop, variant)
         case NormalizeRows() if has_long_rows:  # fewer rows at a time stay in the cache
@@ -82,6 +98,8 @@ def adapted(loop: Loop, variant: Variant) -> Variant:
             return variant._replace(group=max(variant.group, USUAL_GROUP))
         case BlockProducts(rows=1) if variant.gpu and loop.depth > max(loop.columns, LONG_STRIP):
             return variant._replace(group=max(variant.group, 2 * USUAL_GROUP))
+        case DepthwiseTiles() | DepthwiseByteTiles():
+            return variant._replace(width=LANES, stencil=stencil_of(loop.step))
         case Depthwise() | DepthwiseBytes():
             return _sliding(loop.step, variant)
     return variant

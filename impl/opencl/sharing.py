@@ -26,6 +26,7 @@ from ..lowering.ir.primitives import (
     Transpose,
 )
 from ..lowering.ir.sliding import PANEL, Convolve, ConvolveBytes, Depthwise, DepthwiseBytes, Sliding
+from .depthwise import DepthwiseByteTiles, DepthwiseTiles
 from .source import COLUMN_SLOTS, SMALLEST_SQUARES, Variant, power_of_two_at_least
 from .specialized import (
     AttendInPieces,
@@ -233,6 +234,8 @@ SHARING: dict[type[Step], Sharing] = {
     Depthwise: Sharing(_if_pixels_align, _one_load_each),
     ConvolveBytes: Sharing(_never, _a_group_for_each_tile, gpu_group=256, cpu_group=64, tile_side=_tile_side),
     DepthwiseBytes: Sharing(_if_pixels_align, _one_load_each),
+    DepthwiseTiles: Sharing(_always, _one_column_each),
+    DepthwiseByteTiles: Sharing(_always, _one_column_each),
     MatVecBytes: Sharing(_never, _a_group_for_each_panel, gpu_group=256, tile_side=lambda variant: 1),
     ConvolveAlone: _ALONE,
     ConvolveBytesAlone: _ALONE,

@@ -20,6 +20,7 @@ from ..lowering.ir.normalization import Normalization, greater, weight
 from ..lowering.ir.primitives import TopK
 from ..lowering.ir.signature import Signature
 from ..lowering.ir.sliding import BIAS, MULTIPLIER, PANEL, ZERO_POINT, SlidingBytes
+from .depthwise import Stencil
 from .printer import C_TYPES, Function, literal
 from .profile import NO_INT64, Dialect, with_narrow_indices
 from .tiles import Tiling
@@ -79,6 +80,8 @@ class Variant(NamedTuple):
     tiling: Tiling | None = None  # of a kernel for matrix units
     rows_each: int = 1  # that a work-item takes
     flat: bool = False  # whether it is only for loops with one outer axis or none
+    dense: bool = False  # whether it is only for one row of whole vectors, at the start of each buffer
+    stencil: Stencil | None = None  # of a depthwise convolution in tiles
 
     @property
     def name(self) -> str:
@@ -256,6 +259,8 @@ def _filled_template(variant: Variant, arithmetic: dict[str, Any]) -> str:
         encode=_encoder(signature),
         gpu=variant.gpu,
         flat=variant.flat,
+        dense=variant.dense,
+        stencil=variant.stencil,
         byte_dot=variant.byte_dot,
         dialect=variant.dialect,
         group=variant.group,

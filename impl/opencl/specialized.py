@@ -21,6 +21,7 @@ from ..lowering.ir.primitives import (
 )
 from ..lowering.ir.sliding import Convolve, ConvolveBytes
 from ..lowering.ir.view import View
+from .depthwise import in_tiles
 
 THINNEST_SQUARE = 8  # a transposition of fewer rows or columns would leave most of each square empty
 FEWEST_INTERLEAVED = 128  # rows; with fewer, most of a work-group would be idle
@@ -148,6 +149,8 @@ def specialized(loop: Loop, gpu: bool) -> Loop:
     """As the primitive that suits its shape, which may be its own."""
     if gpu and (primitive := _for_work_groups(loop)):
         return recast(loop, primitive)
+    if gpu and (tiled := in_tiles(loop)):
+        return tiled
     if isinstance(loop.step, Blend):
         return _in_runs_of_rows(loop.step)
     if isinstance(loop.step, MatMul) and loop.step.rows <= FEW_ROWS:

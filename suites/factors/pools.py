@@ -1,6 +1,7 @@
 """Factors of max_pool2d and average_pool2d."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,14 @@ from opconform.reference.dtypes import Array
 from opconform.reference.operators import find
 
 from ..case import Case
-from ..matrix import Shape
+from ..matrix import Shape, matrix
 from ..sampler import Sampler
 from .codes import with_codes
 from .mixing import Kind, Rows, by_rows, pattern
 from .networks import IMAGES, with_networks
-from .shapes import ONE, SMALL_IMAGE, tensor_shape
+from .shapes import MANY_CHANNELS, ONE, SMALL_IMAGE, tensor_shape
 from .space import Levels, Point, Space
-from .tensors import LAYOUTS, case_at, dtype_levels
+from .tensors import LAYOUTS, NETWORK_DTYPES, case_at, dtype_levels
 from .windows import DEPARTURES, TILED, WHOLE, Path, geometry, rows, squares, trait, with_outliers, with_paths
 
 
@@ -155,8 +156,12 @@ _PATHS = [
 ]
 
 
+def _deep_pixels(op: str) -> Iterator[Case]:
+    yield from matrix(op, NETWORK_DTYPES, [MANY_CHANNELS], [{"window": [2, 2]}], data=["mixed"])
+
+
 def _space(op: str, each: int, **more: Levels) -> Space:
-    general = with_networks(Space(op, _FACTORS | more, _pool, _planes, 100), IMAGES)
+    general = with_networks(Space(op, _FACTORS | more, _pool, _planes, 100, _deep_pixels), IMAGES)
     space = with_paths(
         general, _on_path, _PATHS, DEPARTURES, each, ceil_mode={(False,): 2, (True,): 1}, **more
     )

@@ -198,14 +198,18 @@ def _top_k(op: str, point: Point) -> Case:
     return case_at(point, op, [typed(point, point.member("dtype"))], [shape], {"k": k})
 
 
-def _long_columns(op: str, attrs: dict[str, Any]) -> Iterator[Case]:
-    """Of several images, so that partial results have an outer axis, whole vectors and a tail."""
+def _shared_work(op: str, attrs: dict[str, Any]) -> Iterator[Case]:
+    """Along axis 1: columns so long or so many that threads divide them, and rows that no vector fits.
+
+    There are several images, so that partial results have an outer axis, whole vectors and a tail.
+    """
     yield from matrix(op, ["f32"], [(2, 2**16 + 7, 9)], [attrs], data=["mixed"])
+    yield from matrix(op, own_dtypes(op), [(2, 7, 4111), (67, 1031)], [attrs], data=["mixed"])
 
 
 def _long_axes(op: str) -> Iterator[Case]:
     yield from long_rows(op, {"axis": 1}, len(_extremes(1)))
-    yield from _long_columns(op, {"axis": 1})
+    yield from _shared_work(op, {"axis": 1})
 
 
 def _layers(op: str) -> Iterator[Case]:
@@ -221,7 +225,7 @@ def _layers(op: str) -> Iterator[Case]:
         yield from matrix(op, dtypes, [shape], [{"axes": axes}], data=["mixed"])
     kinds = len(_extremes(1) if op.endswith(("min", "max")) else _FLOAT_TERMS)
     yield from long_rows(op, {"axes": [1]}, 2 if op == "reduce_prod" else kinds)
-    yield from _long_columns(op, {"axes": [1]})
+    yield from _shared_work(op, {"axes": [1]})
     if op in ("reduce_sum", "reduce_mean"):
         yield from matrix(op, ["f32"], [(2**17, 8)], [{"axes": [0]}], data=["tenths"])
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from opconform.reference.arithmetic import ceil_div
-from opconform.reference.dtypes import FLOAT, QUANTIZED, Array
+from opconform.reference.dtypes import Array
 
 from ..case import Case
 from ..matrices.resizing import COORDINATES, ROUNDINGS, way
@@ -14,9 +14,9 @@ from .codes import with_codes
 from .mixing import Kind, Rows, by_rows, movable, pattern
 from .networks import IMAGES, with_networks
 from .pools import about_a_level, with_specials
-from .shapes import ONE, SMALL_IMAGE, tensor_shape
+from .shapes import MANY_CHANNELS, ONE, SMALL_IMAGE, tensor_shape
 from .space import Levels, Point, Region, Space
-from .tensors import LAYOUTS, case_at, dtype_levels
+from .tensors import LAYOUTS, NETWORK_DTYPES, case_at, dtype_levels
 
 _RATIOS = ("doubled", "multiple", "fraction", "larger", "smaller")
 
@@ -81,12 +81,12 @@ def _on_path(op: str, point: Point) -> Case:
 
 
 def _pictures(op: str) -> Iterator[Case]:
-    """In every dtype: a picture, and a map so large that a GPU's work-items each take several rows."""
-    dtypes = [*FLOAT, *(f"{dtype}=0.05,37" for dtype in QUANTIZED)]
+    """In every dtype: a picture, a map so large that work-items take several rows, and very deep pixels."""
     ways = [{"size": [163, 121], **way("half_pixel", method)} for method in ("bilinear", "floor")]
-    yield from matrix(op, dtypes, [(1, 75, 53, 3)], ways, data=["mixed"])
+    yield from matrix(op, NETWORK_DTYPES, [(1, 75, 53, 3)], ways, data=["mixed"])
     enlarged = {"size": [328, 305], **way("half_pixel", "bilinear")}
-    yield from matrix(op, dtypes, [(1, 97, 89, 21)], [enlarged], data=["mixed"])
+    yield from matrix(op, NETWORK_DTYPES, [(1, 97, 89, 21)], [enlarged], data=["mixed"])
+    yield from matrix(op, NETWORK_DTYPES, [MANY_CHANNELS], [enlarged | {"size": [3, 2]}], data=["mixed"])
 
 
 _PLANES: list[Kind] = [

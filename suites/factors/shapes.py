@@ -46,6 +46,7 @@ LAYERS: Sequence[Shape] = (
 )
 # So few and so long that kernels split each among threads. The last are past what 16 bits can count.
 LONG_ROWS: Sequence[Shape] = ((1, 4099), (2, 16411), (4, 80000))
+MANY_CHANNELS: Shape = (1, 2, 3, 8203)  # that threads divide a pixel
 _LARGE_SIZES = (
     2**16,
     2**16,

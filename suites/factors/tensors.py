@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from opconform.reference.dtypes import QUANTIZED, limits
+from opconform.reference.dtypes import FLOAT, QUANTIZED, limits
 from opconform.reference.operators import find
 
 from ..case import Case
@@ -28,6 +28,7 @@ ELEMENT_SIZES: Levels = {  # for those that only move elements, the later dtypes
     (*QUANTIZED, "u8", "s8", "bool"): 3,
     ("s64",): 1,
 }
+NETWORK_DTYPES = (*FLOAT, *(f"{dtype}=0.05,37" for dtype in QUANTIZED))  # in the form that `matrix` takes
 LAYOUTS: Levels = {"dense": 7, "none dense": 1.5, "some dense": 2}
 REQUANTIZATIONS: Levels = {"same": 2, "same scale or zero point": 1, "other": 3}
 _UNEVEN = ("offset", "padded", "aligned")

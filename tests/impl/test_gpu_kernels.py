@@ -5,7 +5,7 @@ import pytest
 from small_device import not_passed, small_device
 
 from opconform.impl.lowering import lower
-from opconform.impl.opencl import adaptation, specialized
+from opconform.impl.opencl import adaptation, depthwise, specialized
 from opconform.impl.opencl.plan import is_aligned
 from opconform.reference import Tensor, describe
 from opconform.reference.dtypes import STORAGE
@@ -43,6 +43,7 @@ def test_a_small_layer_takes_few_launches(gpu, op, shapes, attrs, kernels):
     [
         ("depthwise_conv2d", [(2, 5, 14, 8), (1, 3, 3, 8), (8,)], {"padding": "same"}),
         ("depthwise_conv2d", [(1, 20, 1, 8), (1, 3, 3, 8), (8,)], {"padding": "same"}),
+        ("depthwise_conv2d", [(2, 7, 10, 4), (1, 5, 5, 4), (4,)], {"padding": [[6, 1], [0, 7]]}),
         ("depthwise_conv2d", [(1, 7, 19, 8), (1, 2, 3, 8), (8,)], {"padding": [[1, 0], [4, 4]]}),
         ("resize", (2, 5, 7, 8), {"size": [12, 9], "mode": "bilinear", "coordinates": "half_pixel"}),
         ("resize", (2, 19, 7, 7), {"size": [8, 9], "mode": "bilinear"}),
@@ -51,8 +52,24 @@ def test_a_small_layer_takes_few_launches(gpu, op, shapes, attrs, kernels):
 )
 def test_the_variants_for_large_tensors_on_small_ones(gpu, monkeypatch, op, shapes, attrs):
     monkeypatch.setattr(adaptation, "LARGE", 0)
+    monkeypatch.setattr(depthwise, "MANY_OUTPUTS", 0)
     monkeypatch.setattr(specialized, "BLENDED_ELEMENTS", 1)
     assert not_passed(gpu, matrix(op, ["f32"], [shapes], [attrs])) == {}
+
+
+@pytest.mark.parametrize(
+    ("channels", "attrs", "kernel"),
+    [
+        (8, {"strides": [2, 2]}, "depthwise_tiles"),
+        (6, {}, "depthwise"),
+        (8, {"dilations": [2, 2]}, "depthwise"),
+    ],
+)
+def test_only_usual_windows_on_whole_vectors_go_in_tiles(gpu, channels, attrs, kernel):
+    shapes = [(2, 9, 7, channels), (1, 3, 3, channels), (channels,)]
+    (case,) = matrix("depthwise_conv2d", ["f32"], [shapes], [attrs])
+    assert gpu.configure(case.resolve()[0]).variants[-1].entry == kernel
+    assert not_passed(gpu, [case]) == {}
 
 
 def test_a_blend_takes_no_vectors_from_unaligned_pixels(gpu):
@@ -77,6 +94,16 @@ def every_value(dtype):
 @pytest.mark.parametrize(("op", "dtype"), [("sin", "f16"), ("cos", "bf16")])
 def test_a_narrow_function_of_every_value(gpu, op, dtype):
     assert_accepted(gpu, op, dtype, input=every_value(dtype))
+
+
+def test_powers_in_f32_from_underflow_to_overflow(gpu):
+    draws = np.random.default_rng(1)
+    x = np.exp2(draws.uniform(-1, 1, 2**19) * draws.choice([0.01, 0.6, 5, 127], 2**19)).astype("f4")
+    y = draws.uniform(-33, 33, x.size).astype("f4")
+    x[::2], y[::2] = -x[::2], np.rint(y[::2])
+    y[:4096] = draws.uniform(2, 30, 4096)
+    x[:4096] = np.exp2(draws.uniform(127.99999, 128.00001, 4096) / y[:4096])  # at the brink of overflow
+    assert_accepted(gpu, "pow", "f32", x=x, y=y)
 
 
 @pytest.mark.parametrize(("dtype", "reach"), [("f16", 26), ("bf16", 135)])

@@ -12,6 +12,7 @@ class Normalization:
     name: ClassVar[str]
     centers: ClassVar[bool] = True  # if not, there is no first pass, and the center is 0
     identity: ClassVar[float] = 0.0  # of `combine`
+    selects: ClassVar[bool] = False  # `combine` gives one of its operands, so an element may come twice
     costly_terms: ClassVar[bool] = False  # computing one takes longer than fetching its element
     scales_terms: ClassVar[bool] = False  # a result is its term times the spread, so terms are worth keeping
 

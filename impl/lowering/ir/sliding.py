@@ -1,6 +1,6 @@
 """The primitives that weigh a window of an image for each output pixel."""
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,19 @@ TERM_MULTIPLE = 16  # to which zeros fill up each filter of bytes
 # The depth of `bias` in a step on bytes. The zero point is the weights', and the sum is that of their
 # distances from it.
 BIAS, MULTIPLIER, ZERO_POINT, WEIGHT_SUM = FILTER_FIELDS = range(4)
+
+
+class Grid(NamedTuple):
+    """How whole, undilated windows lie on the images. `top` and `left` are the padding."""
+
+    images: int
+    height: int
+    width: int
+    output_height: int
+    output_width: int
+    top: int
+    left: int
+    strides: tuple[int, int]
 
 
 class Sliding(Tiled, frozen=True):
@@ -36,6 +49,7 @@ class Sliding(Tiled, frozen=True):
     window_height: int
     window_width: int
     channels: int  # that a filter reads at each tap
+    grid: Grid | None  # which says the same as `windows`
     low: float
     high: float
 
@@ -46,6 +60,10 @@ class Sliding(Tiled, frozen=True):
         | dict.fromkeys(("window_height", "window_width", "channels"), "s32")
         | dict.fromkeys(("low", "high"), "f32")
     )
+
+    def parameter(self, name: str) -> float:
+        value: float = getattr(self.grid if name in Grid._fields else self, name)
+        return value
 
     @property
     def terms(self) -> int:

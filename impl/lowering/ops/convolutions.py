@@ -10,7 +10,7 @@ from opconform.reference.dtypes import Array
 
 from ..ir.primitives import LONGEST_ON_UNITS, SHORTEST_ON_UNITS, ReduceColumns
 from ..ir.program import Lowering, Program
-from ..ir.sliding import PANEL, WINDOW, Convolve, ConvolveBytes, Depthwise, DepthwiseBytes, Sliding
+from ..ir.sliding import PANEL, WINDOW, Convolve, ConvolveBytes, Depthwise, DepthwiseBytes, Grid, Sliding
 from ..ir.view import View
 from ..panels import in_panels
 from ..passes import LONGEST_COLUMN, reduce
@@ -20,16 +20,21 @@ from .products import ACTIVATIONS, CLAMPED_SUM, UNBOUNDED, bias_or_zeros, float_
 from .reductions import SUM
 
 
+def _margin(p: Program, axis: int) -> int:
+    """The padding before the image."""
+    padding = p.attrs["padding"]
+    if padding != "same":
+        return 0 if padding == "valid" else int(padding[axis][0])
+    extent, kernel, outputs = (p[name].shape[1 + axis] for name in ("input", "weights", "output"))
+    last_cell: int = (outputs - 1) * p.attrs["strides"][axis] + (kernel - 1) * p.attrs["dilations"][axis]
+    return max(last_cell + 1 - extent, 0) // 2
+
+
 def _along_axis(p: Program, axis: int, taps: range) -> tuple[Array, Array, Array]:
     """For each output, the cell under the first of `taps`, and from where to where they lie in the image."""
-    stride, dilation, padding = p.attrs["strides"][axis], p.attrs["dilations"][axis], p.attrs["padding"]
-    extent, kernel, outputs = (p[name].shape[1 + axis] for name in ("input", "weights", "output"))
-    if padding == "same":
-        last_cell = (outputs - 1) * stride + (kernel - 1) * dilation
-        margin = max(last_cell + 1 - extent, 0) // 2
-    else:
-        margin = 0 if padding == "valid" else padding[axis][0]
-    cells = np.arange(outputs, dtype="i8") * stride + (taps.start * dilation - margin)
+    stride, dilation = p.attrs["strides"][axis], p.attrs["dilations"][axis]
+    extent, outputs = (p[name].shape[1 + axis] for name in ("input", "output"))
+    cells = np.arange(outputs, dtype="i8") * stride + (taps.start * dilation - _margin(p, axis))
     begin, end = (np.clip((edge - cells + dilation - 1) // dilation, 0, len(taps)) for edge in (0, extent))
     return cells, begin, end
 
@@ -41,6 +46,15 @@ def _windows(p: Program, image: View, pieces: Pieces) -> View:
     number = np.arange(len(table), dtype="i8")[:, None, None]
     table["corner"] = number * image.strides[0] + y * image.strides[1] + x * image.strides[2]
     return p.constant("s64", table.reshape(-1, 1).view("i8")).part(1, 0, 1)
+
+
+def _grid(p: Program, pieces: Pieces) -> Grid | None:
+    if max(p.attrs["dilations"]) > 1 or (len(pieces.rows), len(pieces.columns)) != p["weights"].shape[1:3]:
+        return None
+    images, height, width, _ = p["input"].shape
+    _, output_height, output_width, _ = p["output"].shape
+    top, left = _margin(p, 0), _margin(p, 1)
+    return Grid(images, height, width, output_height, output_width, top, left, tuple(p.attrs["strides"]))
 
 
 def _is_pointwise(p: Program) -> bool:
@@ -87,6 +101,7 @@ def _reach(p: Program, image: View, groups: int, depth: int, by_channel: bool, p
         window_height=len(pieces.rows),
         window_width=len(pieces.columns),
         channels=pieces.channels,
+        grid=_grid(p, pieces),
     )
 
 

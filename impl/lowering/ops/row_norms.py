@@ -38,7 +38,7 @@ def _weight(x: Expr, greatest: Expr) -> Expr:
 class Softmax(Normalization):
     name = "softmax"
     identity = -math.inf
-    costly_terms = scales_terms = True
+    selects = costly_terms = scales_terms = True
 
     def combine(self, a: Expr, b: Expr) -> Expr:
         return greater(a, b)

@@ -1,6 +1,7 @@
 {# What every kernel shares. A row has a body of whole vectors and a tail of scalars. Functions exist for both, and
    `n` ends their names and types: the number of lanes, or nothing. An index is a `long`, which becomes `int` on a device
    without 64-bit integers. #}
+{% set position_type = "uint" if dense else "long" %}
 {% macro plan() %}
 // The body counts vectors and the tail elements. On a CPU, each work-item of a row takes one run of them.
 // On a GPU, they take them alternately.
@@ -91,6 +92,9 @@ kernel void {{ entry }}(
 {# Moves these operands to the work-item's row, and declares `item`: its number among those that share the row.
    Where they join their results in a tree, they are a power of two. #}
 {% macro locate(names=operands, one_row=false, number="get_global_id(0)", in_tree=false) %}
+{% if dense %}
+    const uint item = {{ number }};
+{% else %}
     uint rest = {{ number }};
 {% if in_tree %}
     const uint item = rest & (p.axis[0].extent - 1);
@@ -103,6 +107,7 @@ kernel void {{ entry }}(
 {% endfor %}
 {% if not one_row %}
 {{ follow_axes(names, 1) }}
+{% endif %}
 {% endif %}
 {% endmacro %}
 
@@ -125,7 +130,7 @@ kernel void {{ entry }}(
 {% endmacro %}
 
 {# Declares the work-item's part of the body or of the tail. #}
-{% macro span(share, index="long", has_body=true) %}
+{% macro span(share, index=position_type, has_body=true) %}
 {% set begin = "(%s)p.tail_begin + " % index if share == "tail" and has_body else "" %}
 {% if gpu %}
         const {{ index }} {{ "x" if single_iteration else "first" }} = {{ begin }}item, last = p.{{ share }}.end, step = p.axis[0].extent;
@@ -156,7 +161,7 @@ for ({{ index }} x = first; x < last; x++)
 {%- endmacro %}
 
 {# Declares each `clamped` position of a batch. Past the end it is the final one again, so loads need no branch. #}
-{% macro clamp(count, index="long") %}
+{% macro clamp(count, index=position_type) %}
 {% if count > 1 %}
             const {{ index }} final = last - 1{% for k in range(1, count) %}, at{{ k }} = min(x + {{ k }} * step, final){% endfor %};
 {% endif %}

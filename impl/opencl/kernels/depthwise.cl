@@ -5,12 +5,6 @@
 {% set on_bytes = on_bytes is defined %}
 {% set number = operands.source.register %}
 {% set pixels = range(pixels_each) %}
-{# With several pixels each, a batch is a row of the window, and those that lie side by side share its taps. #}
-{% set slides = pixels_each > 1 and batch > 1 %}
-{% set taps = 1 if slides else batch %}
-{% macro value_at(address, n) -%}
-load{{ n }}_source({{ address }}){{ " - p.parameter.zero_point" if on_bytes }}
-{%- endmacro %}
 {{ c.plan() }}
 {{ s.windows() }}
 {% for n in ("", lanes) %}
@@ -20,14 +14,6 @@ load{{ n }}_source({{ address }}){{ " - p.parameter.zero_point" if on_bytes }}
 {{ c.storer(n) }}
 {{ requantize.define(n) if on_bytes }}
 {% endfor %}
-{% if slides %}
-// Whether its taps are those of the earlier window, moved by one.
-bool follows(Window later, Window earlier, long column_step) {
-    return later.corner == earlier.corner + column_step && later.top == earlier.top && later.bottom == earlier.bottom
-        && later.left == max(earlier.left - 1, 0) && min((int)later.right, {{ batch - 1 }}) == earlier.right - 1;
-}
-
-{% endif %}
 {{ c.signature() }} {
     if (get_global_id(0) >= p.items) return;
 {{ c.read_parameters() if on_bytes }}
@@ -37,12 +23,6 @@ bool follows(Window later, Window earlier, long column_step) {
 {% for k in pixels %}
     const Window window{{ k }} = window_at(windows + {{ "min(y + %d, p.parameter.rows - 1)" % k if k else "y" }} * p.stride[1].windows);
 {% endfor %}
-{% if slides %}
-    bool are_neighbours = true;
-{% for k in pixels[1:] %}
-    are_neighbours &= follows(window{{ k }}, window{{ k - 1 }}, p.parameter.column_step);
-{% endfor %}
-{% endif %}
     output += y * p.stride[1].output;
 {% for share, n in (("body", lanes), ("tail", "")) %}
     {
@@ -50,38 +30,19 @@ bool follows(Window later, Window earlier, long column_step) {
         {{ c.walk() }} {
             {{ number }}{{ n }} total0 = {{ 0 if on_bytes else c.load("bias", "x", n) }}{% for k in pixels[1:] %}, total{{ k }} = total0{% endfor %};
             global const char *tap_weights = {{ c.address("weights", "x", n) }};
-{% if slides and n %}
-            if (are_neighbours) {
-                global const char *row = {{ c.address("source", "x", n) }} + window0.corner;
-                _Pragma("unroll 1") for (int i = 0; i < p.parameter.window_height; i++, row += p.parameter.row_step) {
-{% for j in range(batch + pixels_each - 1) %}
-{% set k = [j, pixels_each - 1]|min %}
-                    {{ number }}{{ n }} value{{ j }} = 0;
-                    if ({{ s.is_inside("window%d" % k, "i", j - k) }}) value{{ j }} = {{ value_at("row + %d * p.parameter.column_step" % j, n) }};
-{% endfor %}
-{% for j in range(batch) %}
-                    const {{ number }}{{ n }} weight{{ j }} = load{{ n }}_weights(tap_weights);
-                    tap_weights += p.depth_stride.weights;
-{% for k in pixels %}
-                    total{{ k }} += value{{ j + k }} * weight{{ j }};
-{% endfor %}
-{% endfor %}
-                }
-            } else
-{% endif %}
             // A batch of taps is loaded before any is used. Those past the last lie below every window.
             for (int i = 0, j = 0; i < p.parameter.window_height;) {
-{% for t in range(taps) %}
+{% for t in range(batch) %}
                 global const char *tap{{ t }} = {{ c.address("source", "x", n) }} + (i * p.parameter.row_step + j * p.parameter.column_step);
                 {{ number }}{{ n }} weight{{ t }} = 0{% for k in pixels %}, value{{ t }}_{{ k }} = 0{% endfor %};
                 {{ "if (i < p.parameter.window_height) " if t }}weight{{ t }} = load{{ n }}_weights(tap_weights);
 {% for k in pixels %}
-                if ({{ s.is_inside("window%d" % k, "i", "j") }}) value{{ t }}_{{ k }} = {{ value_at("tap%d + window%d.corner" % (t, k), n) }};
+                if ({{ s.is_inside("window%d" % k, "i", "j") }}) value{{ t }}_{{ k }} = load{{ n }}_source(tap{{ t }} + window{{ k }}.corner){{ " - p.parameter.zero_point" if on_bytes }};
 {% endfor %}
                 tap_weights += p.depth_stride.weights;
                 if (++j == p.parameter.window_width) i++, j = 0;
 {% endfor %}
-{% for t in range(taps) %}
+{% for t in range(batch) %}
 {% for k in pixels %}
                 total{{ k }} += value{{ t }}_{{ k }} * weight{{ t }};
 {% endfor %}

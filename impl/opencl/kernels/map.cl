@@ -1,7 +1,8 @@
 {# A formula of one element of each input. A batch is loaded whole before any of it is stored. #}
 {% import "common.cl" as c with context %}
-{% import "narrow_functions.cl" as narrow with context %}
-{% set is_narrow = gpu and dialect.fuses and traits.name in ("sin", "cos", "pow") and operands.input0.dtype in ("f16", "bf16") %}
+{% import "quick_functions.cl" as quick with context %}
+{% set is_narrow = operands.input0.dtype in ("f16", "bf16") %}
+{% set is_quick = gpu and dialect.fuses and (traits.name == "pow" or traits.name in ("sin", "cos") and is_narrow) %}
 {% set names = operands|list %}
 {% set inputs = names[1:] %}
 {% set tensors = names[:names|length - traits.scalar_inputs] %}
@@ -12,9 +13,9 @@
 {{ c.loader(name, n) }}
 {% endfor %}
 {{ c.storer(n) }}
-{{ formula.define(n) if not is_narrow }}
+{{ formula.define(n) if not is_quick }}
 {% endfor %}
-{{ narrow.define(traits.name) if is_narrow }}
+{{ quick.define(traits.name) if is_quick }}
 {{ c.signature() }} {
     if (get_global_id(0) >= p.items) return;
 {{ c.read_parameters() }}
@@ -26,7 +27,7 @@
     store(output + p.offset.output, {{ formula.call("", **values) }});
 {% else %}
 {{ c.locate(tensors, traits.one_row) }}
-{% for share, n, count in (("body", lanes, batch), ("tail", "", tail_batch)) %}
+{% for share, n, count in (("body", lanes, batch), ("tail", "", tail_batch)) if n or not dense %}
     {
 {{ c.span(share) }}
         {{ c.walk(count) }} {

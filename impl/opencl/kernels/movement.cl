@@ -34,6 +34,7 @@ typedef struct { uchar bytes[{{ lanes * operands.output.itemsize }}]; } Vector;
         global const Vector *from = (global const Vector *)source;
 {{ copy_vectors() }}
     }
+{% if not dense %}
     {
 {{ c.span("tail") }}
         global Element *to = (global Element *)output;
@@ -45,4 +46,5 @@ typedef struct { uchar bytes[{{ lanes * operands.output.itemsize }}]; } Vector;
 {{ store_batch(tail_batch) }}
         }
     }
+{% endif %}
 {% endmacro %}

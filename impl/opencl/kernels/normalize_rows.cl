@@ -23,7 +23,7 @@ convert_float{{ n }}({{ c.load(name, c.clamped(k), n) }})
                 const float{{ n }} t{{ k }} = {{ caller(n, float_at("source", k, n)) }};
 {% endfor %}
 {% for k in range(count) %}
-                {{ c.if_inside(k) }}block = {{ combine }}{{ n }}(block, t{{ k }});
+                {{ c.if_inside(k) if combine == "add" or not traits.selects }}block = {{ combine }}{{ n }}(block, t{{ k }});
 {% endfor %}
             }
 {% if n %}
