@@ -7,11 +7,10 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-import traceback
 import warnings
 
 import pytest
-from fork_server import forked_workers
+from fork_server import forked_workers, then_exit
 
 from opconform.harness.cli import main
 from opconform.impl.opencl.drivers import installed_libraries
@@ -30,20 +29,11 @@ def pytest_configure(config):
 
 
 def _main_then_exit(arguments, folder, stdout, stderr):
-    status = 1
-    try:
+    with then_exit():
+        sys.stdout, sys.stderr = stdout, stderr
         os.chdir(folder)
         os.environ.update(WIDE_TERMINAL)
-        sys.stdout, sys.stderr = stdout, stderr
         main(arguments, prog_name="opconform")
-    except SystemExit as exit:
-        status = exit.code or 0
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        stdout.flush()
-        stderr.flush()
-        os._exit(status)
 
 
 class Shell:

@@ -62,9 +62,24 @@ def forked_workers():
             yield
 
 
-def _serve_then_exit(client, folder, environment, shared_file, output):
+@contextlib.contextmanager
+def then_exit():
+    """Ends a forked process with the block's exit status, so that it never returns to its parent's code."""
     status = 1
     try:
+        yield
+    except SystemExit as exit:
+        status = exit.code or 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+
+
+def _serve_then_exit(client, folder, environment, shared_file, output):
+    with then_exit():
         os.setsid()
         client.send(os.getpid())  # only now can its process group be killed
         client.close()
@@ -77,12 +92,6 @@ def _serve_then_exit(client, folder, environment, shared_file, output):
         os.dup2(output, 2)
         sys.argv[1:] = [str(shared_file)]
         serve.main()
-    except SystemExit as exit:
-        status = exit.code or 0
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(status)
 
 
 class _Parent(socketserver.BaseRequestHandler):

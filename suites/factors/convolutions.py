@@ -1,6 +1,8 @@
 """Factors of conv2d and depthwise_conv2d."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +11,8 @@ from opconform.reference.dtypes import Array
 from ..case import Case
 from ..matrices.convolution_layers import CONV, DEPTHWISE, Layer, Pair
 from ..matrices.convolutions import summed_axes
-from ..matrix import Shape
+from ..matrices.quantization import INT8, UINT8, quantized
+from ..matrix import Shape, matrix
 from ..sampler import Sampler
 from .mixing import by_rows
 from .product_data import FLOAT_INPUTS, FLOAT_WEIGHTS, WITH_SPECIALS
@@ -214,8 +217,17 @@ _FLOAT_SPACES = (
 )
 
 
+def _deep_on_few_pixels(op: str) -> Iterator[Case]:
+    """Kernels share out the terms of such a layer, and load them by vectors, by words or one by one."""
+    shapes: list[list[Shape]] = [[(1, 2, 2, n), (5, 3, 3, n), (5,)] for n in (1024, 1028, 1027)]
+    for case in matrix(op, ["f32"], shapes, [{"padding": "same"}]):
+        yield from (quantized(case, scheme, "mixed") for scheme in (INT8, UINT8))
+
+
 def _with_quantized(space: Space) -> Space:
     paths = (quantized_region(each, each.strength - 1, each.least_cases // 4) for each in space.regions)
+    if space.op == CONV:
+        space = replace(space, listed=_deep_on_few_pixels)
     return with_quantized(space, 150, *paths)
 
 

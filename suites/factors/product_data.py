@@ -70,6 +70,7 @@ TO_QUANTIZE: list[Kind] = [
     ),
     lambda rows: rows.planted(rows.constant("exact"), -50),
     lambda rows: rows.planted(zeros(rows), -0.3),
+    lambda rows: rows.ending(rows.uniform(-1, 1), 7),
     lambda rows: rows.of("random") / 4096,
     lambda rows: (
         rows.of("random") * (2**-7 if rows.dtype == "f16" else 2**-30)

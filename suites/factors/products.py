@@ -13,6 +13,7 @@ from ..case import Case
 from ..later_dtypes import own_dtypes
 from ..matrices.products import by_channel, without_bias
 from ..matrix import Shape, matrix
+from .mixing import turns
 from .product_data import TO_QUANTIZE, operand_data
 from .quantized_products import quantized_region, with_quantized
 from .shapes import (
@@ -199,6 +200,12 @@ def _space(op: str, least_cases: int, **more: Levels) -> Space:
     return Space(op, factors | more, _product, operand_data, least_cases, _blocked)
 
 
+def _rows_to_quantize(op: str) -> Iterator[Case]:
+    """Long ones, and those that a work-group takes in scalars."""
+    yield from long_rows(op, {}, len(TO_QUANTIZE))
+    yield from matrix(op, own_dtypes(op), [(13, 2051), (13, 2307)], data=turns(13, len(TO_QUANTIZE)))
+
+
 _ACTIVATIONS = {"none": 3, "relu": 1.5, "relu6": 1.5}
 _INPUTS = {"a matrix": 3, "of another rank": 1}
 _TRANSPOSED_FACTORS = {"dtype": dtype_levels("transpose_conv"), "layout": LAYOUTS, **_CONVOLUTION}
@@ -211,7 +218,7 @@ SPACES = (
         _quantize,
         operand_data,
         200,
-        partial(long_rows, attrs={}, kinds=len(TO_QUANTIZE)),
+        _rows_to_quantize,
     ),
     _space("matmul_s8", 300),
     with_quantized(_DENSE, 500, quantized_region(_DENSE.regions[0], 1, 60)),

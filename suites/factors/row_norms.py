@@ -168,8 +168,8 @@ _PATHS: dict[str, tuple[int, Shape, Shape, Shape]] = {
     "a split axis": (1, (1, 2), (4096, 8192), (2, 4, 8)),
 }
 
-# Too long for the registers of a work-group, and with unlike shares of its last batch.
-_VERY_LONG_ROWS: list[Shape] = [(2, 35_000), (1, 38_913), (1, 43_528), (2, 48_131)]
+# Too long for the registers of a work-group, and ending at each place in its last batch.
+_VERY_LONG_ROWS: list[Shape] = [(2, 35_000), (1, 43_528), *((2, 1024 * n + 3) for n in range(32, 40))]
 
 
 def _layers(op: str) -> Iterator[Case]:

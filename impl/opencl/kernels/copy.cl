@@ -4,7 +4,9 @@
 {{ c.plan() }}
 {{ m.types() }}
 {{ c.signature() }} {
+{% if not dense %}
     if (get_global_id(0) >= p.items) return;
+{% endif %}
 {{ c.locate() }}
 {{ m.copy_row() }}
 }

@@ -17,7 +17,9 @@
 {% endfor %}
 {{ quick.define(traits.name) if is_quick }}
 {{ c.signature() }} {
+{% if not dense %}
     if (get_global_id(0) >= p.items) return;
+{% endif %}
 {{ c.read_parameters() }}
 {% if traits.scalar_inputs == inputs|length %}
 {% set values = {} %}

@@ -22,7 +22,7 @@ typedef struct { long row_step, column_step; uint width, channels, count, alignm
             {{ type }} codes = terms.padding;
             if ({{ s.is_inside("window", "i", "j") }})
                 codes = *(global const {{ type }} *)(source + (window.corner + i * terms.row_step + j * terms.column_step + channel));
-            {{ "words = codes" if size == 16 else "words.s%d |= (uint)codes << %d" % (place // 4, place % 4 * 8) }};
+            {{ "words = codes" if size == 16 else "words.s%d |= (uint)codes" % (place // 4) }}{{ " << %d" % (place % 4 * 8) if place % 4 }};
         }
 {% if not loop.last %}
         channel += {{ size }};
