@@ -21,8 +21,9 @@ import numpy as np
 import pandas as pd
 
 from opconform.reports import load_run
+from opconform.reports.analysis.coverage import ModelResults
 from opconform.reports.analysis.gate import Verdict, judge
-from opconform.reports.record.record import read_record
+from opconform.reports.record.record import DeviceRecord, read_record
 
 PAGE = Path(__file__).parent.parent / "docs" / "measurements.md"
 HOST_PEERS, GPU_PEERS = ["litert", "onnxruntime", "torch:cpu"], ["torch:cuda"]
@@ -126,13 +127,14 @@ def whole_model(model: Path, threads: int) -> Callable[[], object]:
     return lambda: session.run(None, inputs)
 
 
-def model_row(model: Path, verdict: Verdict, own: str, overheads: dict[str, float]) -> list[object]:
-    (results,) = verdict.models
+def model_row(
+    model: Path, results: ModelResults, own: DeviceRecord, overheads: dict[str, float]
+) -> list[object]:
     times = {
         name: {node.position: (node.time_us or 0) - overheads.get(name, 0) for node in coverage.timed}
         for name, coverage in results.devices.items()
     }
-    ours = times.pop(own)
+    ours = times.pop(own.name)
     fastest = pd.DataFrame(times).min(axis=1).clip(lower=0).reindex(list(ours)).dropna()
     ratio = fastest.sum() / sum(ours[node] for node in fastest.index)
     row = [
@@ -141,9 +143,9 @@ def model_row(model: Path, verdict: Verdict, own: str, overheads: dict[str, floa
         f"{sum(ours.values()) / 1e3:.3g}",
         f"{ratio:.2f}x",
     ]
-    if own != "cpu":
+    if own.name != "cpu":
         return [*row, ""]
-    threads = int(re.findall(r"(\d+) threads?", verdict.devices[own].description)[0])
+    threads = int(re.findall(r"(\d+) threads?", own.description)[0])
     seconds = timeit.repeat(whole_model(model, threads), number=1, repeat=21)
     return [*row, f"{statistics.median(seconds) * 1e3:.3g}"]
 
@@ -173,12 +175,10 @@ def main() -> None:
         f"With `{settings}`, against {', '.join(peer.description.split(' on ')[0] for peer in peers)}.",
         *cases_tables(against_peers(runs / "cases", own.name, overheads)),
     ]
-    rows = []
-    for model in arguments.model:
-        extents = MINILM_EXTENTS if model.name.startswith("minilm") else []
-        verdict = bench(runs / model.stem, devices, ["--model", str(model), *extents, *options])
-        rows.append(model_row(model, verdict, own.name, overheads))
-    if rows:
+    if models := arguments.model:
+        extents = MINILM_EXTENTS if any(model.name.startswith("minilm") for model in models) else []
+        verdict = bench(runs / "models", devices, [*(f"--model={m}" for m in models), *extents, *options])
+        rows = [model_row(*pair, own, overheads) for pair in zip(models, verdict.models, strict=True)]
         headings = ["Model", "Nodes compared", "Sum, ms", "Against the peers", "Its runtime, whole, ms"]
         paragraphs.append(table(headings, rows))
     write_section(f"`{own.name}`: {own.description}", paragraphs)
