@@ -201,9 +201,10 @@ def _space(op: str, least_cases: int, **more: Levels) -> Space:
 
 
 def _rows_to_quantize(op: str) -> Iterator[Case]:
-    """Long ones, and those that a work-group takes in scalars."""
+    """Long ones, and several that each fill a work-group, in scalars and in vectors."""
     yield from long_rows(op, {}, len(TO_QUANTIZE))
-    yield from matrix(op, own_dtypes(op), [(13, 2051), (13, 2307)], data=turns(13, len(TO_QUANTIZE)))
+    shapes = [(13, 2051), (13, 2307), (7, 4611), (7, 8200)]
+    yield from matrix(op, own_dtypes(op), shapes, data=turns(7, len(TO_QUANTIZE)))
 
 
 _ACTIVATIONS = {"none": 3, "relu": 1.5, "relu6": 1.5}
