@@ -136,15 +136,15 @@ def model_row(
     }
     ours = times.pop(own.name)
     fastest = pd.DataFrame(times).min(axis=1).clip(lower=0).reindex(list(ours)).dropna()
-    ratio = fastest.sum() / sum(ours[node] for node in fastest.index)
+    compared_us = sum(ours[node] for node in fastest.index)
     row = [
         f"`{model.name}`",
         f"{len(fastest)} of {len(ours)}",
         f"{sum(ours.values()) / 1e3:.3g}",
-        f"{ratio:.2f}x",
+        f"{fastest.sum() / compared_us:.2f}x" if 2 * len(fastest) > len(ours) else "",
     ]
     if own.name != "cpu":
-        return [*row, ""]
+        return row
     threads = int(re.findall(r"(\d+) threads?", own.description)[0])
     seconds = timeit.repeat(whole_model(model, threads), number=1, repeat=21)
     return [*row, f"{statistics.median(seconds) * 1e3:.3g}"]
@@ -178,9 +178,10 @@ def main() -> None:
     if models := arguments.model:
         extents = MINILM_EXTENTS if any(model.name.startswith("minilm") for model in models) else []
         verdict = bench(runs / "models", devices, [*(f"--model={m}" for m in models), *extents, *options])
-        rows = [model_row(*pair, own, overheads) for pair in zip(models, verdict.models, strict=True)]
+        by_name = {results.name: results for results in verdict.models}
+        rows = [model_row(model, by_name[model.name], own, overheads) for model in models]
         headings = ["Model", "Nodes compared", "Sum, ms", "Against the peers", "Its runtime, whole, ms"]
-        paragraphs.append(table(headings, rows))
+        paragraphs.append(table(headings if is_host else headings[:-1], rows))
     write_section(f"`{own.name}`: {own.description}", paragraphs)
 
 
