@@ -26,6 +26,7 @@ from opconform.reference.errors import BadInput
 from opconform.reports.record.record import read_record
 from opconform.suites.files import parse_case
 
+pytestmark = pytest.mark.system
 EXAMPLES = Path(__file__).parents[2] / "examples"
 KERNELS = Path(__file__).with_name("c") / "kernels.c"
 PLACES = ["host", "qemu:aarch64", "firmware"]

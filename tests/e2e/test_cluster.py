@@ -19,6 +19,7 @@ from waiting import eventually
 from opconform.harness.cluster import connection
 from opconform.harness.run.scheduler import MachineLost
 
+pytestmark = pytest.mark.system
 distributed = pytest.importorskip("distributed")
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

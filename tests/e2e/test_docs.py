@@ -15,6 +15,7 @@ WHOLE_SUITES = ("commands.md", "selftest.md")  # their examples bench, or run an
 MARKED = re.compile(r"<!-- (?:test|file: (\S+)) -->\n```(\w*)\n(.*?)```", re.DOTALL)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     "page",
     [

@@ -22,6 +22,7 @@ from opconform.reference.errors import BadInput
 from opconform.reports.record.record import read_record
 from opconform.suites.files import parse_case
 
+pytestmark = pytest.mark.system
 HERE = "exec:{agent}"
 COUNT = "kernel void count(global uint *x) { x[get_global_id(0)] += get_global_id(0); }"
 OVERREADING = """

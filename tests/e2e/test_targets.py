@@ -23,6 +23,7 @@ from opconform.reference.errors import BadInput
 from opconform.reports.record.record import read_record
 from opconform.suites.files import parse_case
 
+pytestmark = pytest.mark.system
 HERE = "exec:{agent}"
 
 

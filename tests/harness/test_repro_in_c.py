@@ -27,6 +27,7 @@ from opconform.impl.registry import Settings
 from opconform.reports.record.record import Result
 from opconform.suites import Case, CaseTensor, matrix
 
+pytestmark = pytest.mark.system
 ROWS = Case("rows", "neg", {"input": CaseTensor("f32", (2, 32), offset=3, row_padding=2)})
 (PACKED,) = matrix("conv2d", ["f32"], [[(1, 4, 4, 3), (5, 2, 2, 3), (5,)]])
 BAD_INDEX = Case(

@@ -15,6 +15,7 @@ from opconform.reports.render.comparison_page import write_comparison_page
 from opconform.reports.render.folder import write_reports
 from opconform.reports.render.text import printable
 
+pytestmark = pytest.mark.system
 LONG = "a long message, " * 100 + "and its end"
 # The elements that are cut off, or that only scrolling sideways would show.
 CUT_OFF = (
