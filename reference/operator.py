@@ -17,7 +17,7 @@ from .expected import Expected
 from .finite import where_finite
 from .floats import flushing_before_rounding
 from .flushing import flushings, may_have_rounded_to_normal, or_flushed, unless_explained
-from .precision import HALF_ULPS, computing_in, in_half, multiply_exactly
+from .precision import HALF_ULPS, computing_in, conversions, multiply_exactly
 from .tensor import Tensor
 from .truncation import or_truncated
 
@@ -254,18 +254,17 @@ def _in_its_arithmetic(
         conventions = structs.replace(conventions, division_ulps=division, sqrt_ulps=sqrt)
     with computing_in(arithmetic, conventions.chain, conventions.rounds_toward_zero):
         expected = _with_flushing(operator, p, x, conventions)
-        halves = in_half(x) if conventions.arithmetic.startswith("f16") else {}
-        if not halves or not (conventions.arithmetic == "f16" or _has_products(operator, p)):
-            return expected
         # Such a device converts its operands first, and they may then underflow or overflow.
-        converted = _with_flushing(operator, p, {**x, **halves}, conventions)
-    return {
-        name: one if one.compare == "bits" else _or_converted(one, converted[name])
-        for name, one in expected.items()
-    }
+        for changed in conversions(x, conventions.arithmetic):
+            if changed and (conventions.arithmetic == "f16" or _has_products(operator, p)):
+                converted = _with_flushing(operator, p, {**x, **changed}, conventions)
+                expected = {name: _or_converted(one, converted[name]) for name, one in expected.items()}
+    return expected
 
 
 def _or_converted(kept: Expected, converted: Expected) -> Expected:
+    if kept.compare == "bits":
+        return kept
     later = tuple(unless_explained(check, [converted]) for check in kept.later)
     return replace(kept, also=(*kept.also, converted), later=later)
 

@@ -4,9 +4,10 @@ It is a context, as numpy's `errstate` is, so that it reaches every `Interval` a
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from .conventions import Arithmetic
 from .dtypes import F32_MAX, F32_TINY, Array, is_float
 
-F16_MAX = 65504.0
+F16_MAX, F16_TINY = 65504.0, 2.0**-14
 HALF_ULPS = 1.0  # of a division or a square root in f16, as OpenCL's embedded profile allows
 MAX_DEPTH = 4096  # additions on the longest chain; a longer f32 sum must be blocked or pairwise
 _SAFE_EXPONENT = 6  # products of such factors are normal in f16
@@ -67,15 +68,35 @@ PRECISIONS: dict[Arithmetic, Precision] = {
 _PRECISION = ContextVar("precision", default=PRECISIONS["f32"])
 
 
-def in_half(x: Mapping[str, Array]) -> dict[str, Array]:
-    """Those of the operands that change when they are held in f16, each still of its own type."""
+def _changed(x: Mapping[str, Array], convert: Callable[[Array], Array]) -> dict[str, Array]:
+    """Those of the float operands that a conversion of f32 changes, each still of its own type."""
     with np.errstate(over="ignore"):
-        held = {
-            name: v.astype("f4").astype("f2").astype("f4").astype(v.dtype)
-            for name, v in x.items()
-            if is_float(v)
-        }
+        held = {name: convert(v.astype("f4")).astype(v.dtype) for name, v in x.items() if is_float(v)}
     return {name: values for name, values in held.items() if values.tobytes() != x[name].tobytes()}
+
+
+def in_half(x: Mapping[str, Array]) -> dict[str, Array]:
+    """Those of the operands that change when they are held in f16."""
+    return _changed(x, lambda values: values.astype("f2").astype("f4"))
+
+
+def _with_coarse_subnormals(arithmetic: Arithmetic, rounding: np.ufunc, values: Array) -> Array:
+    """A narrow type's subnormals have a fixed step, which no relative error covers."""
+    least_normal = F16_TINY if arithmetic == "f16_products" else F32_TINY
+    step = least_normal * 2.0 ** (1 - PRECISIONS[arithmetic].product_bits)
+    are_small, coarse = np.abs(values) < least_normal, values.copy()
+    coarse[are_small] = rounding(values[are_small].astype("f8") / step) * step
+    return coarse
+
+
+def conversions(x: Mapping[str, Array], arithmetic: Arithmetic) -> Iterator[dict[str, Array]]:
+    """For each way in which that arithmetic may take its operands, those that change."""
+    if arithmetic.startswith("f16"):
+        yield in_half(x)
+    elif arithmetic.endswith("products"):
+        yield _changed(x, partial(_with_coarse_subnormals, arithmetic, np.rint))
+    if arithmetic.endswith("products"):
+        yield _changed(x, partial(_with_coarse_subnormals, arithmetic, np.trunc))
 
 
 def multiply_exactly(factors: Iterable[Array], arithmetic: Arithmetic) -> bool:

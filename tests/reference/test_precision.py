@@ -55,6 +55,17 @@ def test_a_lost_term_neither_passes_nor_gets_a_hint(arithmetic):
     assert hint(PRODUCT, X, Conventions(), {"output": got}) == ""
 
 
+@pytest.mark.parametrize(
+    ("arithmetic", "step"),
+    [("f16_products", 2.0**-24), ("bf16_products", 2.0**-133), ("tf32_products", 2.0**-136)],
+)
+def test_a_subnormal_factor_may_be_rounded_or_truncated_but_no_more(arithmetic, step):
+    x = {"input": np.full((1, 1), 5.75 * step, "f4"), "weights": np.full((1, 1), 2.0**15, "f4")}
+    problem = describe("fully_connected", **{name: Tensor("f32", (1, 1)) for name in x})
+    results = (np.full((1, 1), steps * step * 2.0**15, "f4") for steps in (4, 5, 5.75, 6, 7))
+    assert [holds(problem, x, got, arithmetic) for got in results] == [False, True, True, True, False]
+
+
 def test_a_small_fault_in_one_channel_is_not_put_down_to_arithmetic():
     got = X["input"] @ X["weights"].T
     got[:, 5] *= 1.0005

@@ -37,6 +37,7 @@ def in_fixed_point(values: Array, mantissa: Array, shift: Array, rule: str) -> A
 def rescaled(values: Array, multiplier: Array, rule: str) -> Array:
     """Whole numbers in s64. Under "nearest" it multiplies in f32, as most such kernels do."""
     values = values.astype("i8")
+    multiplier = np.minimum(multiplier, 2.0**30)  # which saturates as any larger one does, and fits s64
     if rule in ("nearest", "f32"):
         return np.asarray(np.rint(values.astype("f4") * np.asarray(multiplier, "f4")).astype("i8"))
     if rule == "f64_half_away":
