@@ -110,3 +110,9 @@ def repeated(pattern: Array, count: int) -> Array:
 def bits(array: Array) -> Array:
     """The same memory as unsigned integers."""
     return array.view(f"u{array.itemsize}")
+
+
+def half_away(values: Array) -> Array:
+    """As C's `round`. Adding a half first would round up the last value below a half."""
+    whole = np.trunc(values)
+    return np.asarray(np.copysign(whole + np.trunc(2 * (values - whole)), values))

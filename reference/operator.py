@@ -254,11 +254,12 @@ def _in_its_arithmetic(
         conventions = structs.replace(conventions, division_ulps=division, sqrt_ulps=sqrt)
     with computing_in(arithmetic, conventions.chain, conventions.rounds_toward_zero):
         expected = _with_flushing(operator, p, x, conventions)
-        # Such a device converts its operands first, and they may then underflow or overflow.
-        for changed in conversions(x, conventions.arithmetic):
-            if changed and (conventions.arithmetic == "f16" or _has_products(operator, p)):
-                converted = _with_flushing(operator, p, {**x, **changed}, conventions)
-                expected = {name: _or_converted(one, converted[name]) for name, one in expected.items()}
+        if conventions.arithmetic.endswith("products") and not _has_products(operator, p):
+            return expected
+        # Such a device converts its operands first. They may overflow, or lose bits as subnormals.
+        for changed in filter(None, conversions(x, conventions.arithmetic)):
+            converted = _with_flushing(operator, p, {**x, **changed}, conventions)
+            expected = {name: _or_converted(one, converted[name]) for name, one in expected.items()}
     return expected
 
 

@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .conventions import Arithmetic
-from .dtypes import F32_MAX, F32_TINY, Array, is_float
+from .dtypes import F32_MAX, F32_TINY, Array, half_away, is_float
 
 F16_MAX, F16_TINY = 65504.0, 2.0**-14
 HALF_ULPS = 1.0  # of a division or a square root in f16, as OpenCL's embedded profile allows
 MAX_DEPTH = 4096  # additions on the longest chain; a longer f32 sum must be blocked or pairwise
 _SAFE_EXPONENT = 6  # products of such factors are normal in f16
+Conversion = Callable[[Array], Array]
 
 
 class Precision(NamedTuple):
@@ -68,7 +69,7 @@ PRECISIONS: dict[Arithmetic, Precision] = {
 _PRECISION = ContextVar("precision", default=PRECISIONS["f32"])
 
 
-def _changed(x: Mapping[str, Array], convert: Callable[[Array], Array]) -> dict[str, Array]:
+def _changed(x: Mapping[str, Array], convert: Conversion) -> dict[str, Array]:
     """Those of the float operands that a conversion of f32 changes, each still of its own type."""
     with np.errstate(over="ignore"):
         held = {name: convert(v.astype("f4")).astype(v.dtype) for name, v in x.items() if is_float(v)}
@@ -80,7 +81,7 @@ def in_half(x: Mapping[str, Array]) -> dict[str, Array]:
     return _changed(x, lambda values: values.astype("f2").astype("f4"))
 
 
-def _with_coarse_subnormals(arithmetic: Arithmetic, rounding: np.ufunc, values: Array) -> Array:
+def _with_coarse_subnormals(arithmetic: Arithmetic, rounding: Conversion, values: Array) -> Array:
     """A narrow type's subnormals have a fixed step, which no relative error covers."""
     least_normal = F16_TINY if arithmetic == "f16_products" else F32_TINY
     step = least_normal * 2.0 ** (1 - PRECISIONS[arithmetic].product_bits)
@@ -93,10 +94,16 @@ def conversions(x: Mapping[str, Array], arithmetic: Arithmetic) -> Iterator[dict
     """For each way in which that arithmetic may take its operands, those that change."""
     if arithmetic.startswith("f16"):
         yield in_half(x)
-    elif arithmetic.endswith("products"):
-        yield _changed(x, partial(_with_coarse_subnormals, arithmetic, np.rint))
-    if arithmetic.endswith("products"):
-        yield _changed(x, partial(_with_coarse_subnormals, arithmetic, np.trunc))
+    if not arithmetic.endswith("products"):
+        return
+    factors = {name: values for name, values in x.items() if name != "bias"}
+    truncated, to_even, away = (
+        _changed(factors, partial(_with_coarse_subnormals, arithmetic, rounding))
+        for rounding in (np.trunc, np.rint, half_away)
+    )
+    yield from (truncated, to_even)
+    if any(away[name].tobytes() != to_even[name].tobytes() for name in away):  # which takes a tie
+        yield away
 
 
 def multiply_exactly(factors: Iterable[Array], arithmetic: Arithmetic) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from .conventions import EXACT_RULES, Conventions
-from .dtypes import STORAGE, Array, limits
+from .dtypes import STORAGE, Array, half_away, limits
 from .expected import Expected, by_blocks
 from .rounding import TIE_SLACK, f32, round_code
 from .tensor import Tensor
@@ -18,12 +18,6 @@ MANTISSA_RULES = ("two_step", "two_step_half_up", "one_step")
 MAX_MULTIPLIER = 2.0**30 - 0.5  # the greatest mantissa at the greatest shift; any accumulator but 0 saturates
 S32_MIN, S32_MAX = limits("s32")
 REQUANTIZED_BLOCK = 1 << 16  # elements, whose temporaries stay in the cache
-
-
-def half_away(values: Array) -> Array:
-    """As C's `round`. Adding a half first would round up the last value below a half."""
-    whole = np.trunc(values)
-    return np.asarray(whole + np.trunc(2 * (values - whole)))
 
 
 def mantissa_and_shift(multiplier: Array | float) -> tuple[Array, Array]:

@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .conventions import Conventions
-from .dtypes import STORAGE, Array, bits, limits
+from .dtypes import STORAGE, Array, bits, half_away, limits
 from .expected import Expected
 from .requantize import (
     MANTISSA_RULES,
     MAX_MULTIPLIER,
     fixed_point_product,
-    half_away,
     mantissa_and_shift,
     nearest_codes,
     scaled,

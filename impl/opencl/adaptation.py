@@ -21,7 +21,7 @@ LONGEST_DENSE_ROW = 1 << 21  # elements, of which a work-item takes only one vec
 FILLING_ITEMS = 1 << 16  # work-items, past which more of them only wait
 FEW_ROWS = 256  # that leave a GPU room for a whole work-group each
 LONG_STRIP = 4096  # levels of packed weights, which repay a larger work-group where strips are few
-PIXELS_EACH, TAPS_IN_FLIGHT = 4, 9  # of a depthwise convolution
+PIXELS_EACH, TAPS_IN_FLIGHT, TAPS_WITH_PIXELS = 4, 9, 3  # of a depthwise convolution
 _SELDOM_DEEP = (BlockProducts, NormalizeRows, NormalizeColumns, QuantizeRows, Search, SharedColumns, TopK)
 
 
@@ -39,7 +39,7 @@ def _is_dense(loop: Loop, variant: Variant) -> bool:
 
 
 def _is_flat(loop: Loop) -> bool:
-    """Other steps so often have several outer axes that one kernel serves both kinds of loop."""
+    """Only steps that seldom have a second outer axis get a kernel without any, so few are built twice."""
     if isinstance(loop.step, Map):
         is_seldom_deep = len(loop.step.inputs) - loop.step.formula.scalar_inputs == 1
     else:
@@ -54,7 +54,7 @@ def least_group(loop: Loop, variant: Variant) -> int:
     return 1
 
 
-def _holding(loop: Loop, variant: Variant) -> Variant:
+def _holding(loop: Loop, variant: Variant, largest_group: int) -> Variant:
     """A long row takes more registers before it takes more work-items. A small layer does the reverse."""
     if least_group(loop, variant) > USUAL_GROUP:
         variant = variant._replace(batch=2 * variant.batch)
@@ -64,22 +64,26 @@ def _holding(loop: Loop, variant: Variant) -> Variant:
         variant = variant._replace(batch=ceil_div(loop.depth, variant.lanes * items))
     else:
         vectors = loop.depth // variant.lanes
-        wanted = max(ceil_div(loop.rows * vectors, FILLING_ITEMS), ceil_div(vectors, USUAL_GROUP))
+        to_fit_a_group = ceil_div(vectors, min(largest_group, USUAL_GROUP))
+        wanted = max(ceil_div(loop.rows * vectors, FILLING_ITEMS), to_fit_a_group)
         variant = variant._replace(batch=min(variant.batch, power_of_two_at_least(wanted)))
     return variant._replace(group=max(variant.group, least_group(loop, variant)))
 
 
 def _sliding(step: Sliding, variant: Variant) -> Variant:
-    """A batch is of taps."""
+    """Its batch is how many taps a work-item loads before it uses any."""
     if not variant.gpu:
         return variant._replace(rows_each=PIXELS_EACH)
     if step.output.size <= LARGE:
         return variant._replace(batch=TAPS_IN_FLIGHT)
-    return variant._replace(rows_each=PIXELS_EACH, batch=3, width=min(variant.width, 4))
+    return variant._replace(rows_each=PIXELS_EACH, batch=TAPS_WITH_PIXELS, width=min(variant.width, 4))
 
 
-def adapted(loop: Loop, variant: Variant) -> Variant:
-    """`variant` has the default or tuned settings. The device may yet shrink the work-group."""
+def adapted(loop: Loop, variant: Variant, largest_group: int) -> Variant:
+    """`variant` has the default or tuned settings, which some loops replace.
+
+    The device may yet shrink the work-group.
+    """
     sharing = SHARING[type(loop.step)]
     variant = variant._replace(flat=_is_flat(loop))
     if sharing.shares_columns and loop.rows * loop.columns * loop.depth > STREAMED:
@@ -91,7 +95,7 @@ def adapted(loop: Loop, variant: Variant) -> Variant:
         case _ if _is_dense(loop, variant):
             return variant._replace(dense=True, batch=1, group=USUAL_GROUP)
         case NormalizeShort():
-            return _holding(loop, variant)
+            return _holding(loop, variant, largest_group)
         case NormalizeRows() if has_long_rows:  # fewer rows at a time stay in the cache
             return variant._replace(group=LARGE_GROUP, batch=ceil_div(variant.batch, 2))
         case ReduceRows() if has_long_rows and loop.rows <= FEW_ROWS:

@@ -62,7 +62,8 @@ def _suits(step: Sliding, grid: Grid) -> bool:
     is_usual = is_square and step.window_width in SIDES and grid.strides[0] in STRIDES
     is_whole = step.rows == grid.images * grid.output_height * grid.output_width  # and not a box of it
     image_bytes = grid.height * grid.width * step.pixel_bytes
-    return is_usual and is_whole and 0 < image_bytes < 2**31 and _has_whole_vectors(step)
+    fits_32_bits = max(image_bytes, step.terms * step.weights.strides[-1]) < 2**31
+    return is_usual and is_whole and image_bytes > 0 and fits_32_bits and _has_whole_vectors(step)
 
 
 def in_tiles(loop: Loop) -> Loop | None:

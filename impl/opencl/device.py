@@ -219,8 +219,9 @@ class OpenCLDevice(OpenCLBase):
         chosen = Variant(
             loop.signature, self.is_gpu, choice.group, choice.width, choice.batch, self.byte_dot, self.dialect
         )
-        wanted = adapted(loop, chosen)
-        group = min(wanted.group, power_of_two_at_most(limits.work_group_size))
+        largest_group = power_of_two_at_most(limits.work_group_size)
+        wanted = adapted(loop, chosen, largest_group)
+        group = min(wanted.group, largest_group)
         while group >= max(fewest_items, least_group(loop, wanted)):
             variant = wanted._replace(group=group)
             if local_bytes(render(variant)) <= limits.local_memory:

@@ -10,13 +10,13 @@ import numpy as np
 
 from .. import rescaling
 from ..conventions import Conventions
-from ..dtypes import F32_TINY, FLOAT, QUANTIZED, Array
+from ..dtypes import F32_TINY, FLOAT, QUANTIZED, Array, half_away
 from ..errors import require
 from ..expected import Expected, by_blocks
 from ..interval import Interval
 from ..operator import Arrays, Attribute, Operator, Problem
 from ..precision import computing_in, precision
-from ..requantize import MANTISSA_RULES, half_away
+from ..requantize import MANTISSA_RULES
 from ..rounding import gamma, to_float
 from ..sums import finite_absolute
 from ..tensor import Tensor

@@ -72,6 +72,13 @@ def test_only_usual_windows_on_whole_vectors_go_in_tiles(gpu, channels, attrs, k
     assert not_passed(gpu, [case]) == {}
 
 
+def test_a_small_work_group_still_holds_a_short_row(pocl):
+    device = small_device(pocl, work_group_size=64)
+    (case,) = matrix("softmax", ["f32"], [(4, 1024)])
+    assert [variant.entry for variant in device.configure(case.resolve()[0]).variants] == ["normalize_short"]
+    assert not_passed(device, [case]) == {}
+
+
 def test_a_blend_takes_no_vectors_from_unaligned_pixels(gpu):
     image, output = Tensor("f32", (1, 3, 3, 7)), Tensor("f32", (1, 4, 4, 7), row_padding=1)
     problem = describe("resize", input=image, output=output, size=[4, 4], mode="bilinear")

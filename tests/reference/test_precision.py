@@ -66,6 +66,16 @@ def test_a_subnormal_factor_may_be_rounded_or_truncated_but_no_more(arithmetic, 
     assert [holds(problem, x, got, arithmetic) for got in results] == [False, True, True, True, False]
 
 
+@pytest.mark.parametrize(("factor", "results"), [(4.5, (4, 5)), (5.75, (5, 6))])
+def test_a_subnormal_tie_may_go_either_way_and_a_bias_may_stay_in_f32(factor, results):
+    step = 2.0**-24
+    x = {"input": [[factor * step]], "weights": [[8]], "bias": [5.75 * step]}
+    x = {name: np.array(values, "f4") for name, values in x.items()}
+    problem = describe("fully_connected", **{name: Tensor("f32", values.shape) for name, values in x.items()})
+    for steps in results:
+        assert holds(problem, x, np.full((1, 1), (8 * steps + 5.75) * step, "f4"), "f16_products")
+
+
 def test_a_small_fault_in_one_channel_is_not_put_down_to_arithmetic():
     got = X["input"] @ X["weights"].T
     got[:, 5] *= 1.0005

@@ -90,7 +90,7 @@ kernel void {{ entry }}(
 {% endmacro %}
 
 {# Moves these operands to the work-item's row, and declares `item`: its number among those that share the row.
-   Where they join their results in a tree, they are a power of two. #}
+   Where they join their results in a tree, they are a power of two. With `one_row`, `rest` is left as the row's number. #}
 {% macro locate(names=operands, one_row=false, number="get_global_id(0)", in_tree=false) %}
 {% if dense %}
     const uint item = {{ number }};

@@ -21,6 +21,7 @@
     if (get_global_id(0) >= p.items) return;
 {% endif %}
 {{ c.read_parameters() }}
+{# Of scalars alone comes one element. #}
 {% if traits.scalar_inputs == inputs|length %}
 {% set values = {} %}
 {% for name in inputs %}
