@@ -171,11 +171,15 @@ _PATHS: dict[str, tuple[int, Shape, Shape, Shape]] = {
 # Too long for the registers of a work-group, and ending at each place in its last batch.
 _VERY_LONG_ROWS: list[Shape] = [(2, 35_000), (1, 43_528), *((2, 1024 * n + 3) for n in range(32, 40))]
 
+_VERY_LONG_COLUMNS: list[Shape] = [(2, 3073, 11), (3, 2051, 24)]  # too long for one chain of additions
+
 
 def _layers(op: str) -> Iterator[Case]:
     for dtype, shape, attrs in _LAYERS[op]:
         yield from matrix(op, [dtype], [with_parameters(op, shape)], [attrs], data=MIXED)
     yield from matrix(op, FLOAT, [with_parameters(op, shape) for shape in _VERY_LONG_ROWS], data=["mixed"])
+    if op in SOFTMAXES:
+        yield from matrix(op, FLOAT, _VERY_LONG_COLUMNS, [{"axis": 1, "beta": 0.7}], data=["mixed"])
 
 
 def _paths(op: str) -> Iterator[Region]:
