@@ -170,6 +170,13 @@ def _data(sampler: Sampler) -> dict[str, Array]:
     return made
 
 
+def _deep_on_few_pixels(op: str) -> Iterator[Case]:
+    """Kernels share out the terms of such a layer, and load them by vectors, by words or one by one."""
+    shapes: list[list[Shape]] = [[(1, 2, 2, n), (5, 3, 3, n), (5,)] for n in (1024, 1028, 1027)]
+    for case in matrix(op, ["f32"], shapes, [{"padding": "same"}]):
+        yield from (quantized(case, scheme, "mixed") for scheme in (INT8, UINT8))
+
+
 def _space(op: str, least_cases: int, **more: Levels) -> Space:
     return Space(op, {"dtype": dtype_levels(op), **_COMMON, **more}, _convolution, _data, least_cases)
 
@@ -211,23 +218,15 @@ _DEPTHWISE_PATHS = [
 _with_paths = partial(
     with_paths, build=_on_path, departures=[*DEPARTURES, _GROUPED], each=60, bias=_COMMON["bias"]
 )
+_DENSE = replace(_space(CONV, 400, filters=_CHANNELS, groups=_GROUPS), listed=_deep_on_few_pixels)
 _FLOAT_SPACES = (
-    _with_paths(_space(CONV, 400, filters=_CHANNELS, groups=_GROUPS), paths=_CONV_PATHS, filters=CHANNELS),
+    _with_paths(_DENSE, paths=_CONV_PATHS, filters=CHANNELS),
     _with_paths(_space(DEPTHWISE, 300, multiplier={ONE: 5, (2,): 1, (3, 4, 8): 1}), paths=_DEPTHWISE_PATHS),
 )
 
 
-def _deep_on_few_pixels(op: str) -> Iterator[Case]:
-    """Kernels share out the terms of such a layer, and load them by vectors, by words or one by one."""
-    shapes: list[list[Shape]] = [[(1, 2, 2, n), (5, 3, 3, n), (5,)] for n in (1024, 1028, 1027)]
-    for case in matrix(op, ["f32"], shapes, [{"padding": "same"}]):
-        yield from (quantized(case, scheme, "mixed") for scheme in (INT8, UINT8))
-
-
 def _with_quantized(space: Space) -> Space:
     paths = (quantized_region(each, each.strength - 1, each.least_cases // 4) for each in space.regions)
-    if space.op == CONV:
-        space = replace(space, listed=_deep_on_few_pixels)
     return with_quantized(space, 150, *paths)
 
 

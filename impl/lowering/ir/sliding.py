@@ -49,7 +49,7 @@ class Sliding(Tiled, frozen=True):
     window_height: int
     window_width: int
     channels: int  # that a filter reads at each tap
-    grid: Grid | None  # which says the same as `windows`
+    grid: Grid | None  # of a depthwise step; it says the same as `windows`
     low: float
     high: float
 

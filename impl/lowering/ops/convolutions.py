@@ -101,7 +101,7 @@ def _reach(p: Program, image: View, groups: int, depth: int, by_channel: bool, p
         window_height=len(pieces.rows),
         window_width=len(pieces.columns),
         channels=pieces.channels,
-        grid=_grid(p, pieces),
+        grid=_grid(p, pieces) if by_channel else None,
     )
 
 
