@@ -55,6 +55,13 @@ def layer_plugin(followed, declared, seen=None, **terms):
     return plugin
 
 
+def test_a_kernel_gets_the_axis_of_the_scales_counted_from_the_start():
+    inputs, seen = LAYER["inputs"], []
+    case = parse_case(LAYER | {"inputs": inputs | {"weights": inputs["weights"] | {"quantized_axis": -2}}})
+    assert statuses(layer_plugin("two_step", "two_step", seen), [case]) == ["pass"]
+    assert {axis for _, axis, _, _ in seen} == {0}
+
+
 def test_a_host_kernel_gets_the_scales_and_the_bias_of_a_case_file():
     seen = []
     assert statuses(layer_plugin("two_step", "two_step", seen), [parse_case(LAYER)]) == ["pass"]
