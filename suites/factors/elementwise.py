@@ -101,11 +101,12 @@ def _unary(op: str, point: Point) -> Case:
 
 
 def every_broadcast(op: str) -> Iterator[Case]:
-    """Along each axis, both operands or either one alone. Kernels tell such patterns apart by the shapes,
-    so there are extents that differ and extents that are equal."""
+    """Along each axis, both operands, either one alone, or neither. Kernels tell such patterns apart by the
+    shapes, so there are extents that differ and extents that are equal."""
     dtypes = cycle(["f32", *own_dtypes(op)] if "f32" in own_dtypes(op) else own_dtypes(op))
     for shape in [(11, 37), (16, 16), (3, 9, 20), (8, 8, 8), (17, 18, 20), (2, 5, 6, 16), (2, 4, 4, 4)]:
-        for pairs in product(*([(n, n), (n, 1), (1, n)] for n in shape)):
+        neither = [(1, 1)] if len(set(shape)) == len(shape) and shape[0] < 8 else []
+        for pairs in product(*([(n, n), (n, 1), (1, n), *neither] for n in shape)):
             first, second = zip(*pairs, strict=True)
             shorter = tuple(dropwhile(lambda extent: extent == 1, second))
             shapes: list[list[Shape]] = [[first, second if len(set(shape)) > 1 else shorter]]

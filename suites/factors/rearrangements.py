@@ -55,11 +55,11 @@ def _with_batch(op: str, point: Point) -> Case:
 
 
 _COMMON = {"dtype": DTYPE_CLASSES, "layout": LAYOUTS, **IMAGE}
-_DEPTH = _COMMON | {"block": {(2,): 5, (3,): 2, (4,): 2, (1, 5, 8): 1}}
+_DEPTH = _COMMON | {"block": {(2,): 5, (3,): 2, (4,): 2, (1, 5, 8): 1, (6,): 0.3}}
 _BATCH: dict[str, Levels] = _COMMON | {
     "block": {
         ((2, 2),): 4,
-        ((3, 3), (4, 4)): 2,
+        ((3, 3), (4, 4), (6, 6)): 2,
         ((1, 2), (2, 1), (1, 4), (3, 1), (1, 1)): 2,
         ((2, 3), (4, 2)): 2,
     },

@@ -20,7 +20,7 @@ from ..sampler import Sampler
 from .mixing import Kind, Rows, by_rows, pattern, turns
 from .networks import with_networks
 from .shapes import AXES, TENSOR, axis_at, spelt, tensor_shape
-from .space import Levels, Point, Space
+from .space import Levels, Point, Region, Space
 from .tensors import LAYOUTS, REQUANTIZATIONS, case_at, dtype_levels, long_rows, requantized, typed
 
 
@@ -198,6 +198,13 @@ def _top_k(op: str, point: Point) -> Case:
     return case_at(point, op, [typed(point, point.member("dtype"))], [shape], {"k": k})
 
 
+def _down_columns(op: str, point: Point) -> Case:
+    shape = (*point.member("outer"), point.member("depth"), point.member("inner"))
+    axis = len(shape) - 2
+    attrs = {"axis": axis} if "axis" in find(op).attrs else {"axes": [axis]}
+    return case_at(point, op, [typed(point, point.member("dtype"))], [shape], attrs)
+
+
 def _shared_work(op: str, attrs: dict[str, Any]) -> Iterator[Case]:
     """Along axis 1: columns so long or so many that threads divide them, and rows that no vector fits.
 
@@ -246,6 +253,13 @@ _AXES: Levels = {
     "apart": 1.5,
     "others": 1.5,
 }
+# Both long and wide, which the general factors cannot afford. Lanes of 8 and 16 bits, and blocks, end there.
+_COLUMNS: dict[str, Levels] = {
+    "layout": {"dense": 1},
+    "outer": {((),): 1, ((1,), (2,)): 1},
+    "depth": {(300, 384, 513): 1, (768, 1025, 1100): 1},
+    "inner": {(16, 32, 32, 64): 1, (33, 40, 49): 1},
+}
 _K: Levels = {(1,): 1, (2, 3, 4, 5): 2, (8, 10, 16, 17, 32, 50, 64, 100): 2, (0.25, 0.5, 1.0): 1}
 
 
@@ -254,12 +268,15 @@ def _space(op: str) -> Space:
     factors = {"dtype": dtype_levels(op), "layout": LAYOUTS, **TENSOR}
     if "k" in operator.attrs:
         return Space(op, factors | {"k": _K}, _top_k, _selected, listed=_rankings)
+    columns = [Region({"dtype": dtype_levels(op), **_COLUMNS}, _down_columns, 4, name="columns")]
     if "axis" in operator.attrs:
-        return Space(op, factors | {"axis": AXES}, _along_axis, _selected, listed=_long_axes)
+        return Space(op, factors | {"axis": AXES}, _along_axis, _selected, listed=_long_axes, regions=columns)
     factors |= {"axes": _AXES, "keep_dims": {False: 1, True: 1}}
     if operator.chosen_output == "quantization":
-        return Space(op, factors | {"output": REQUANTIZATIONS}, _over_axes, _summed, 450, _layers)
-    return Space(op, factors, _over_axes, _multiplied if op == "reduce_prod" else _selected, 300, _layers)
+        factors["output"] = REQUANTIZATIONS
+        return Space(op, factors, _over_axes, _summed, 450, _layers, regions=columns)
+    data = _multiplied if op == "reduce_prod" else _selected
+    return Space(op, factors, _over_axes, data, 300, _layers, regions=columns)
 
 
 SPACES = tuple(with_networks(_space(op)) for op in operators_with(family="reductions"))

@@ -45,7 +45,7 @@ LAYERS: Sequence[Shape] = (
     *((1, 128, 384), (1, 197, 384), (2, 896, 16), (128, 768), (1, 49152), (64, 1000)),
 )
 # So few and so long that kernels split each among threads. The last are past what 16 bits can count.
-LONG_ROWS: Sequence[Shape] = ((1, 4099), (2, 16411), (4, 80000))
+LONG_ROWS: Sequence[Shape] = ((1, 4099), (1, 16411), (2, 16411), (4, 80000))
 MANY_CHANNELS: Shape = (1, 2, 3, 8203)  # that threads divide a pixel
 _LARGE_SIZES = (
     2**16,
