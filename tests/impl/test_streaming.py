@@ -32,9 +32,10 @@ PROBLEMS = {
     "depthwise": [depthwise(80, 3, 1), depthwise(75, 2, 2), depthwise(72, 3, 1)],
     "softmax": [describe("softmax", input=f32(21, width)) for width in (64, 197, 2051, 16411, 65539)],
     "layer_norm": [describe("layer_norm", input=Tensor("f16", (19, width))) for width in (128, 201)],
-    "lookup": [lookup(width) for width in (3, 16, 50, 131)],
-    "copy": [describe("transpose", input=f32(3, 37, width), axes=[1, 0, 2]) for width in (33, 131)],
+    "lookup": [lookup(width) for width in (3, 16, 50, 64, 131)],
+    "copy": [describe("transpose", input=f32(3, 37, width), axes=[1, 0, 2]) for width in (33, 80, 131)],
     "transpose": [describe("transpose", input=f32(rows, 2048), axes=[1, 0]) for rows in (144, 203)],
+    "pixels": [describe("transpose", input=f32(2, n, 100 + n), axes=[0, 2, 1]) for n in (2, 3, 4)],
     "resize": [describe("resize", input=f32(1, 3, 3, n), size=[4, 5], mode="bilinear") for n in (64, 70)],
 }
 

@@ -3,7 +3,7 @@
 from itertools import product
 
 from ..emit.control import either, loop, when
-from ..emit.memory import LINE, elements_to_alignment, prefetch, stack, store, write_row
+from ..emit.memory import AHEAD, LINE, elements_to_alignment, prefetch, stack, store, write_row
 from ..emit.target import REGISTER_BYTES
 from ..emit.tile import Tile
 from ..emit.vector import Value, at_most, constant, joined, transposed, where
@@ -113,14 +113,21 @@ def _directly(t: Tile) -> None:
 
 def _interleave(t: Tile, channels: int) -> None:
     """Planes become pixels."""
-    source, lanes = t["source"], _pixels_at_once(t)
+    output, source, lanes = t["output"], t["source"], _pixels_at_once(t)
+    streams = t.stream and lanes * source.itemsize >= REGISTER_BYTES
     with loop(0, t.rows, lanes) as wanted:
         y = at_most(wanted, t.rows - lanes)
-        planes = joined(
-            [source.load(source.row(y) + source.column_stride * i, lanes) for i in range(channels)]
-        )
-        order = (channel * lanes + pixel for pixel in range(lanes) for channel in range(channels))
-        store(t["output"].row(y), planes.shuffle(order))
+        starts = [source.row(y) + source.column_stride * i for i in range(channels)]
+        planes = joined([source.load(start, lanes) for start in starts])
+        order = [channel * lanes + pixel for pixel in range(lanes) for channel in range(channels)]
+        with either((output.row(y) & REGISTER_BYTES - 1).equals(0) & streams) as (streamed, plain):
+            with streamed:
+                for i, start in enumerate(starts if streams else ()):
+                    prefetch(start + AHEAD)
+                    part = planes.shuffle(order[i * lanes : (i + 1) * lanes])
+                    store(output.row(y) + i * lanes * output.itemsize, part, stream=True)
+            with plain:
+                store(output.row(y), planes.shuffle(order))
 
 
 def _separate(t: Tile, channels: int) -> None:
