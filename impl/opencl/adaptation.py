@@ -9,10 +9,10 @@ from ..lowering.ir.loop import Loop
 from ..lowering.ir.primitives import Copy, Map, ReduceRows, Search, TopK
 from ..lowering.ir.sliding import Depthwise, DepthwiseBytes, Sliding
 from .depthwise import LANES, DepthwiseByteTiles, DepthwiseTiles, stencil_of
-from .plan import is_aligned
-from .sharing import SHARING
+from .plan import is_aligned, least_sharers
+from .sharing import ITEMS_PER_LINE, SHARING
 from .source import USUAL_GROUP, Variant, power_of_two_at_least
-from .specialized import NormalizeShort, SharedColumns
+from .specialized import NormalizeShort, NormalizeShortColumns, SharedColumns
 
 LARGE_GROUP = 1024  # work-items, where the device allows so many
 LARGE = 1 << 19  # elements. Fewer are bound by latency, and do not repay a kernel of their own
@@ -20,6 +20,8 @@ STREAMED = 1 << 23  # elements. More come from memory, not the cache, and need m
 LONGEST_DENSE_ROW = 1 << 21  # elements, of which a work-item takes only one vector
 FILLING_ITEMS = 1 << 16  # work-items, past which more of them only wait
 FEW_ROWS = 256  # that leave a GPU room for a whole work-group each
+HELD = 8  # elements of a very short row, or levels of a column, for one work-item
+COLUMNS_EACH = 4  # vectors that a work-group takes of each level, if it can
 LONG_STRIP = 4096  # levels of packed weights, which repay a larger work-group where strips are few
 PIXELS_EACH, TAPS_IN_FLIGHT, TAPS_WITH_PIXELS = 4, 9, 3  # of a depthwise convolution
 _SELDOM_DEEP = (BlockProducts, NormalizeRows, NormalizeColumns, QuantizeRows, Search, SharedColumns, TopK)
@@ -51,7 +53,7 @@ def least_group(loop: Loop, variant: Variant) -> int:
     """A short norm's work-item holds one batch of its row."""
     if isinstance(loop.step, NormalizeShort):
         return power_of_two_at_least(ceil_div(loop.depth, variant.lanes * variant.batch))
-    return 1
+    return least_sharers(loop, variant)
 
 
 def _holding(loop: Loop, variant: Variant, largest_group: int) -> Variant:
@@ -61,6 +63,7 @@ def _holding(loop: Loop, variant: Variant, largest_group: int) -> Variant:
     if loop.rows * loop.depth > LARGE:
         # A place that stays empty costs as much arithmetic as any other.
         items = least_group(loop, variant._replace(batch=variant.batch + 1))
+        items = max(items, min(power_of_two_at_least(ceil_div(loop.depth, HELD)), ITEMS_PER_LINE))
         variant = variant._replace(batch=ceil_div(loop.depth, variant.lanes * items))
     else:
         vectors = loop.depth // variant.lanes
@@ -68,6 +71,13 @@ def _holding(loop: Loop, variant: Variant, largest_group: int) -> Variant:
         wanted = max(ceil_div(loop.rows * vectors, FILLING_ITEMS), to_fit_a_group)
         variant = variant._replace(batch=min(variant.batch, power_of_two_at_least(wanted)))
     return variant._replace(group=max(variant.group, least_group(loop, variant)))
+
+
+def _holding_columns(loop: Loop, variant: Variant) -> Variant:
+    variant = variant._replace(width=min(variant.width, 4), batch=HELD)
+    sharers = least_sharers(loop, variant)
+    group = min(max(sharers * COLUMNS_EACH, variant.group), LARGE_GROUP)
+    return variant._replace(group=group, batch=ceil_div(loop.depth, sharers))
 
 
 def _sliding(step: Sliding, variant: Variant) -> Variant:
@@ -96,6 +106,8 @@ def adapted(loop: Loop, variant: Variant, largest_group: int) -> Variant:
             return variant._replace(dense=True, batch=1, group=USUAL_GROUP)
         case NormalizeShort():
             return _holding(loop, variant, largest_group)
+        case NormalizeShortColumns():
+            return _holding_columns(loop, variant)
         case NormalizeRows() if has_long_rows:  # fewer rows at a time stay in the cache
             return variant._replace(group=LARGE_GROUP, batch=ceil_div(variant.batch, 2))
         case ReduceRows() if has_long_rows and loop.rows <= FEW_ROWS:

@@ -44,10 +44,12 @@ def stencil_of(step: Sliding) -> Stencil:
     """The tiles were measured on an H200."""
     assert step.grid
     side, (stride, _) = step.window_width, step.grid.strides
-    if side == 3:
+    is_large = step.output.size > MANY_OUTPUTS
+    if side > 3:
+        return Stencil(side, stride, rows=2, columns=4 if is_large and stride == 1 else 1)
+    if not is_large:
         return Stencil(side, stride, rows=2, columns=2)
-    is_wide = stride == 1 and step.output.size > MANY_OUTPUTS
-    return Stencil(side, stride, rows=2, columns=4 if is_wide else 1)
+    return Stencil(side, stride, rows=8 if step.source.itemsize == 2 else 4, columns=2)
 
 
 def _has_whole_vectors(step: Sliding) -> bool:

@@ -179,7 +179,7 @@ class OpenCLDevice(OpenCLBase):
 
         def loops(group: Sequence[Step]) -> list[Loop]:
             if len(group) > 1:
-                return [recast(flatten(step), Copies) for step in group]
+                return [specialized(recast(flatten(step), Copies), self.is_gpu) for step in group]
             loop = flatten(*group)
             return [loop if self.matrix_units.take(loop) else specialized(loop, self.is_gpu)]
 

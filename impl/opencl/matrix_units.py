@@ -8,13 +8,14 @@ from msgspec import structs
 
 from opconform.reference.arithmetic import ceil_div
 
+from ..lowering.ir.blocks import STRIP, BlockProducts
 from ..lowering.ir.fused import Attend
 from ..lowering.ir.loop import Loop, flatten
 from ..lowering.ir.primitives import FEW_ROWS, LONGEST_ON_UNITS, SHORTEST_ON_UNITS, MatMul, OuterProducts
 from ..lowering.ir.sliding import Convolve, ConvolveBytes, Sliding
 from ..lowering.ir.view import View
 from .specialized import AttendInPieces
-from .tiles import AttentionTiling, ProductTiling, QueryTile, Tile, Tiling
+from .tiles import AttentionTiling, BlockTiling, ProductTiling, QueryTile, StripTile, Tile, Tiling
 
 VECTOR = 16  # bytes
 SMALLEST_TILE = Tile(16, 32, down=1, across=1, slices=4, slab=256, stages=4)
@@ -35,6 +36,7 @@ NARROW_TILES = {
 SHALLOW = 256  # terms, which do not repay adding up slices
 # The kernels for a few rows read the weights again for each. From so many weights read again, tiles win.
 REREAD_WEIGHTS = 1 << 23
+LONG_STRIP = 2048  # levels of packed weights, which have a piece for each of 16 warps
 HEAD_SIZES = range(32, 129, 8)
 MOST_PIECES = 32  # of attention's keys, since one work-group merges them
 
@@ -80,6 +82,8 @@ class MatrixUnits(NamedTuple):
         if type(step) in (MatMul, OuterProducts, Convolve, ConvolveBytes):
             assert isinstance(step, MatMul | Sliding)
             return self._product(loop, step)
+        if isinstance(step, BlockProducts):
+            return self._packed_row(loop, step)
         return self._attention(loop, step) if type(step) is Attend else None
 
     def _product(self, loop: Loop, step: MatMul | Sliding) -> tuple[Loop, Tiling] | None:
@@ -113,6 +117,14 @@ class MatrixUnits(NamedTuple):
             return (ceil_div(count, self.compute_units) + startup) * tile.rows * tile.columns * tiles[tile]
 
         return min(tiles, key=time)
+
+    def _packed_row(self, loop: Loop, step: BlockProducts) -> tuple[Loop, Tiling] | None:
+        """Only a single row stays in 16 bits. In f32, the portable kernel is the faster."""
+        has_few_strips = ceil_div(loop.columns, STRIP) <= 2 * self.compute_units
+        tiling = BlockTiling(StripTile(warps=16 if has_few_strips and loop.depth >= LONG_STRIP else 8))
+        is_narrow = step.source.itemsize == 2 and step.source.dtype in self.dtypes
+        has_whole_steps = math.gcd(step.block, loop.depth) % tiling.step == 0
+        return (loop, tiling) if is_narrow and step.decoding.bits == 4 and has_whole_steps else None
 
     def _query_tile(self, loop: Loop, step: Attend) -> QueryTile:
         """A warp takes as many keys as fit its registers, and more queries if that still fills the device."""

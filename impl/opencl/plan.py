@@ -7,9 +7,11 @@ from opconform.reference.arithmetic import ceil_div
 
 from ..errors import Unsupported
 from ..lowering.ir.loop import MAX_AXES, Loop
+from ..lowering.ir.primitives import LONGEST_CHAIN
 from .profile import NO_INT64
 from .sharing import Row, sharing_of
 from .source import Variant, power_of_two_at_least
+from .specialized import NormalizeSharedColumns
 
 LINE_BYTES, SECTOR_BYTES = 128, 32  # of a GPU's caches
 GROUPS_PER_UNIT = 4  # that keep a GPU busy
@@ -67,6 +69,13 @@ def _pack(loop: Loop, row: Row, per_row: int, items: int, columns_shift: int, in
         raise Unsupported(f"{NO_INT64}, and a stride or an extent needs them") from None
 
 
+def least_sharers(loop: Loop, variant: Variant) -> int:
+    """Of a column."""
+    if not isinstance(loop.step, NormalizeSharedColumns):
+        return 1
+    return power_of_two_at_least(ceil_div(loop.depth, variant.batch if loop.step.holds else LONGEST_CHAIN))
+
+
 def _columns_per_group(loop: Loop, variant: Variant, columns: int, compute_units: int) -> int:
     """The fewest that fill a cache line, but with no more sharers than have a batch or fill the device."""
     column_bytes = variant.lanes * loop.views[1].itemsize
@@ -74,7 +83,8 @@ def _columns_per_group(loop: Loop, variant: Variant, columns: int, compute_units
     coalesced = min((LINE_BYTES if has_many_lines else SECTOR_BYTES) // column_bytes, columns)
     to_fill_device = ceil_div(GROUPS_PER_UNIT * compute_units * variant.group, columns)
     sharers = power_of_two_at_least(min(ceil_div(loop.depth, variant.batch), to_fill_device))
-    return min(max(power_of_two_at_least(coalesced), variant.group // sharers), variant.group)
+    most = variant.group // least_sharers(loop, variant)
+    return min(max(power_of_two_at_least(coalesced), variant.group // sharers), most)
 
 
 def make_plan(loop: Loop, variant: Variant, compute_units: int) -> Plan:
@@ -84,7 +94,8 @@ def make_plan(loop: Loop, variant: Variant, compute_units: int) -> Plan:
     vectors, tail = 0, length
     if sharing.takes_vectors(loop, variant) and (not variant.gpu or is_aligned(loop, variant.lanes)):
         vectors, tail = divmod(length, variant.lanes)
-    row = Row(vectors, tail, length, few_rows=loop.rows < compute_units * variant.group)
+    few_rows = loop.rows < compute_units * variant.group
+    row = Row(vectors, tail, length, few_rows, scattered=loop.strides[-1][0] > loop.step.output.itemsize)
     per_row = sharing.per_row(row, variant)
     if sharing.tile_side:
         local_size = sharing.tile_items(variant)

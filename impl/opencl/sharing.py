@@ -39,6 +39,7 @@ from .specialized import (
     MatVecBytes,
     NormalizeSharedColumns,
     NormalizeShort,
+    NormalizeShortColumns,
     SharedColumns,
     TopKNarrow,
     VecMat,
@@ -56,6 +57,7 @@ class Row(NamedTuple):
     tail: int  # elements after those
     length: int  # elements in all
     few_rows: bool  # too few to fill the device, so that there are work-items to spare
+    scattered: bool  # its elements lie far apart in the output, so that neighbours gain nothing by sharing it
 
     @property
     def loads(self) -> int:
@@ -73,7 +75,7 @@ def _never(loop: Loop, variant: Variant) -> bool:
 
 def _if_plain_copy(loop: Loop, variant: Variant) -> bool:
     output_stride, source_stride, *index_strides = loop.strides[-1]
-    return source_stride == output_stride and not any(index_strides)
+    return source_stride == output_stride == loop.step.output.itemsize and not any(index_strides)
 
 
 def _if_pixels_align(loop: Loop, variant: Variant) -> bool:
@@ -95,7 +97,7 @@ def _for_coalescing(items: int, row: Row) -> int:
     """Whole warps for a long row, and enough for a cache line in a short one."""
     if items > 8 * WARP:
         return round_up(items, WARP)
-    return max(items, min(row.loads, ITEMS_PER_LINE))
+    return items if row.scattered else max(items, min(row.loads, ITEMS_PER_LINE))
 
 
 def _a_batch_each(row: Row, variant: Variant) -> int:
@@ -260,6 +262,7 @@ SHARING: dict[type[Step], Sharing] = {
     NormalizeShort: Sharing(_always, _one_holding_tree, gpu_batch=4, has_tail=False),
     NormalizeColumns: Sharing(_always, _one_load_each),
     NormalizeSharedColumns: _SHARED_COLUMNS,
+    NormalizeShortColumns: _SHARED_COLUMNS,
     Rotate: Sharing(_if_partners_align, _one_load_each),
     Attend: Sharing(_never, _a_group_for_each_block_of_queries, cpu_group=64),
 }
@@ -273,6 +276,8 @@ FALLBACKS: dict[type[Step], Fallback] = {
     ConvolveBytes: Fallback(ConvolveBytesAlone),
     MatVecBytes: Fallback(ConvolveBytesAlone),
     NormalizeShort: Fallback(NormalizeRows, least_group=1),
+    NormalizeShortColumns: Fallback(NormalizeSharedColumns, least_group=1),
+    NormalizeSharedColumns: Fallback(NormalizeColumns, least_group=1),
 }
 
 

@@ -14,7 +14,7 @@ from ..lowering.ir.elements import RAW, Element
 from ..lowering.ir.encodings import CODECS, REQUANTIZED, key_position, nearest, ordering, ordering_key
 from ..lowering.ir.expression import Variable
 from ..lowering.ir.formula import Formula, Reduction
-from ..lowering.ir.fused import Attend, NormalizeRows, finite_shift, masked
+from ..lowering.ir.fused import Attend, Normalize, finite_shift, masked
 from ..lowering.ir.loop import MAX_AXES
 from ..lowering.ir.normalization import Normalization, greater, weight
 from ..lowering.ir.primitives import TopK
@@ -103,7 +103,7 @@ class Variant(NamedTuple):
     @property
     def declares_group(self) -> bool:
         """NVIDIA's driver reports 256 as the limit of every kernel, but builds for a declared size."""
-        is_norm = issubclass(self.signature.primitive, NormalizeRows)
+        is_norm = issubclass(self.signature.primitive, Normalize)
         return is_norm and bool(self.dialect.ptx) and self.group > USUAL_GROUP
 
     @property

@@ -10,8 +10,8 @@ from ..lowering.ir.loop import Loop, flatten
 from ..lowering.ir.pixels import Blend
 from ..lowering.ir.primitives import (
     FEW_ROWS,
-    LONGEST_CHAIN,
     Copy,
+    Gather,
     MatMul,
     OuterProducts,
     ReduceColumns,
@@ -22,6 +22,7 @@ from ..lowering.ir.primitives import (
 from ..lowering.ir.sliding import Convolve, ConvolveBytes
 from ..lowering.ir.view import View
 from .depthwise import in_tiles
+from .pixels import in_batches
 
 THINNEST_SQUARE = 8  # a transposition of fewer rows or columns would leave most of each square empty
 FEWEST_INTERLEAVED = 128  # rows; with fewer, most of a work-group would be idle
@@ -88,9 +89,18 @@ class SharedColumns(ReduceColumns, frozen=True):
 
 
 class NormalizeSharedColumns(NormalizeColumns, frozen=True):
-    """As `SharedColumns`, for a norm. Each of its sums is one chain of additions."""
+    """As `SharedColumns`, for a norm. Each sharer's sum is one chain of additions."""
 
     name = "normalize_shared_columns"
+    holds: ClassVar[bool] = False
+
+
+class NormalizeShortColumns(NormalizeSharedColumns, frozen=True):
+    """Columns that are short enough to stay in the registers of their sharers."""
+
+    name = "normalize_short_columns"
+    holds = True
+    longest: ClassVar[int] = 4096
 
 
 class Copies(Copy, frozen=True):
@@ -138,7 +148,9 @@ def _for_work_groups(loop: Loop) -> type[Step] | None:
     match loop.step:
         case NormalizeRows() if loop.depth <= NormalizeShort.longest:
             return NormalizeShort
-        case NormalizeColumns() if loop.depth <= LONGEST_CHAIN:
+        case NormalizeColumns() if loop.depth <= NormalizeShortColumns.longest:
+            return NormalizeShortColumns
+        case NormalizeColumns():
             return NormalizeSharedColumns
         case ReduceColumns() if loop.depth > SHALLOW and loop.step.output.size < FEW_COLUMNS:
             return SharedColumns
@@ -151,6 +163,8 @@ def specialized(loop: Loop, gpu: bool) -> Loop:
         return recast(loop, primitive)
     if gpu and (tiled := in_tiles(loop)):
         return tiled
+    if gpu and isinstance(loop.step, Copy | Gather):
+        return in_batches(loop)
     if isinstance(loop.step, Blend):
         return _in_runs_of_rows(loop.step)
     if isinstance(loop.step, MatMul) and loop.step.rows <= FEW_ROWS:

@@ -58,4 +58,23 @@ class AttentionTiling(NamedTuple):
         return "attend_mma"
 
 
-Tiling = ProductTiling | AttentionTiling
+class StripTile(NamedTuple):
+    """How the warps of a work-group share the depth of a strip of packed weights."""
+
+    warps: int
+
+    @property
+    def items(self) -> int:
+        return WARP * self.warps
+
+
+class BlockTiling(NamedTuple):
+    tile: StripTile
+    step: int = 32  # levels that a warp multiplies at once
+
+    @property
+    def entry(self) -> str:
+        return "blocks_mma"
+
+
+Tiling = ProductTiling | AttentionTiling | BlockTiling

@@ -58,7 +58,7 @@ def _instance_norm(op: str, point: Point) -> Case:
 
 def _pictures(op: str) -> Iterator[Case]:
     """Large ones have so few planes that one case cannot hold every kind."""
-    for shape in [(1, 150, 150, 3), (1, 260, 260, 1)]:
+    for shape in [(1, 150, 150, 3), (1, 260, 260, 1), (1, 64, 64, 8)]:
         shapes: list[Shape] = [shape, shape[-1:], shape[-1:]]
         yield from matrix(op, own_dtypes(op), [shapes], data=turns(shape[-1], len(_PLANES)))
 

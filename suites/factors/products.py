@@ -160,13 +160,15 @@ _CONVOLUTION: dict[str, Levels] = {
     "depth": _CHANNELS,
     "filters": _CHANNELS,
 }
+_PARITIES: Levels = {ONE: 1, (3, 5, 7, 17): 1, (2, 6, 12, 20): 1, BLOCKS[:7]: 1}
 # A decoder's. The kernel and the strides open the path together, so each pair meets any two other factors.
 _DOUBLING: dict[str, Levels] = {
     "layout": {"dense": 1},
     "kernel": {((side, side),): 1 for side in (2, 3, 4)},
     "strides": {((2, 2),): 1},
     "padding": {"valid": 1, "same": 2},
-    **dict.fromkeys(("depth", "filters"), {(1,): 1, (3, 5, 7, 17): 1, (2, 6, 12, 20): 1, BLOCKS[:7]: 1}),
+    "depth": _PARITIES,
+    "filters": _PARITIES,
 }
 # A vocoder's, which lengthen one row many times.
 _SIGNALS: dict[str, Levels] = {

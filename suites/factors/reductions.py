@@ -253,11 +253,11 @@ _AXES: Levels = {
     "apart": 1.5,
     "others": 1.5,
 }
-# Both long and wide, which the general factors cannot afford. Lanes of 8 and 16 bits, and blocks, end there.
+# Wide columns that end in each place of an unrolled loop, or are longer than the general factors can afford.
 _COLUMNS: dict[str, Levels] = {
     "layout": {"dense": 1},
     "outer": {((),): 1, ((1,), (2,)): 1},
-    "depth": {(300, 384, 513): 1, (768, 1025, 1100): 1},
+    "depth": {(7, 15, 23): 1, (9, 10, 17, 22): 1, (300, 384, 513): 1, (768, 1025, 1100): 1},
     "inner": {(16, 32, 32, 64): 1, (33, 40, 49): 1},
 }
 _K: Levels = {(1,): 1, (2, 3, 4, 5): 2, (8, 10, 16, 17, 32, 50, 64, 100): 2, (0.25, 0.5, 1.0): 1}

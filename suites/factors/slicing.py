@@ -150,6 +150,19 @@ def _split(op: str, point: Point) -> Case:
     return case_at(point, op, [typed(point, point.member("dtype"))], [tuple(shape)], attrs)
 
 
+def _borders(op: str) -> Iterator[Case]:
+    """Around a picture, whose pixels a mirror must keep whole, and after channels that fill their vectors."""
+    dtypes, pictures = ["f32", "f16", "u8", "qasymm8"], [(1, 9, 37, channels) for channels in (1, 3, 4)]
+    borders = [[[0, 0], pair, pair, [0, 0]] for pair in ([1, 1], [3, 3], [2, 5])]
+    modes = ("constant", "reflect", "symmetric")
+    attrs = [{"paddings": border, "mode": mode} for border in borders for mode in modes]
+    yield from matrix(op, dtypes, pictures, attrs, data=["mixed"])
+    after = [
+        {"paddings": [[0, 0]] * 3 + [[0, more]], "value": value} for more in (8, 24) for value in (0.0, 1.0)
+    ]
+    yield from matrix(op, dtypes, [(2, 5, 6, 24)], after, data=["mixed"])
+
+
 def _extremes(op: str) -> Iterator[Case]:
     """A picture's channels, each to a plane of its own; and more pieces than one launch has arguments for."""
     for count, axis in [(33, 1), (70, 1), (70, 2)]:
@@ -186,6 +199,6 @@ _SPLIT: dict[str, Levels] = _COMMON | {
 _SINGLE_CUTS = with_tensors(Space("strided_slice", _ONE_CUT, _slice, moved_data), TENSORS, "natural", 5)
 SPACES = (
     with_networks(Space("strided_slice", _SLICE, _slice, moved_data, 500, regions=_SINGLE_CUTS.regions)),
-    with_networks(Space("pad", _PAD, _pad, moved_data, 500)),
+    with_networks(Space("pad", _PAD, _pad, moved_data, 500, _borders)),
     with_networks(Space("split", _SPLIT, _split, moved_data, listed=_extremes)),
 )

@@ -107,6 +107,9 @@ def _values(wide: bool) -> Iterator[Case]:
     yield from _products(FLOAT, _METHODS[1:], _formats()[1:], data=["specials", "tiny", "few"])
     # A single long row repays being turned into integers.
     yield from _products(FLOAT if wide else ["f32"], [(1, 35, 560)], _formats([4], (16, 32)), data=patterns)
+    # On matrix units, in several rounds of a small work-group and of a large one.
+    long_rows = [(1, 35, 1184), (1, 19, 4256)]
+    yield from _products(["f16", "bf16"], long_rows, _formats([4], (32, 128)), data=[*patterns, "random"])
     yield from _products(["f32"], [(1, 67, 513)], _formats([4], BLOCK_SIZES), ["padded"], ["random"])
     yield from _products(FLOAT, [(3, 19, LONG_ROW + 12)], data=["random", "cancelling", "sparse"])
     yield from _products(["f32"], [(17, 8, 2080)], _formats())

@@ -5,7 +5,7 @@ import pytest
 from small_device import not_passed, small_device
 
 from opconform.impl.lowering import lower
-from opconform.impl.opencl import adaptation, depthwise, specialized
+from opconform.impl.opencl import adaptation, depthwise, pixels, specialized
 from opconform.impl.opencl.plan import is_aligned
 from opconform.reference import Tensor, describe
 from opconform.reference.dtypes import STORAGE
@@ -48,11 +48,16 @@ def test_a_small_layer_takes_few_launches(gpu, op, shapes, attrs, kernels):
         ("resize", (2, 5, 7, 8), {"size": [12, 9], "mode": "bilinear", "coordinates": "half_pixel"}),
         ("resize", (2, 19, 7, 7), {"size": [8, 9], "mode": "bilinear"}),
         ("rms_norm", [(3, 640), (640,)], {}),
+        ("softmax", (37, 21), {}),
+        ("resize", (2, 5, 7, 3), {"size": [12, 9]}),
+        ("pad", (3, 6, 8, 3), {"paddings": [[0, 0], [1, 1], [0, 0], [0, 1]]}),
+        ("space_to_depth", (1, 8, 6, 3), {"block_size": 2}),
     ],
 )
 def test_the_variants_for_large_tensors_on_small_ones(gpu, monkeypatch, op, shapes, attrs):
     monkeypatch.setattr(adaptation, "LARGE", 0)
     monkeypatch.setattr(depthwise, "MANY_OUTPUTS", 0)
+    monkeypatch.setattr(pixels, "RESIDENT_ITEMS", 0)
     monkeypatch.setattr(specialized, "BLENDED_ELEMENTS", 1)
     assert not_passed(gpu, matrix(op, ["f32"], [shapes], [attrs])) == {}
 
@@ -76,6 +81,23 @@ def test_a_small_work_group_still_holds_a_short_row(pocl):
     device = small_device(pocl, work_group_size=64)
     (case,) = matrix("softmax", ["f32"], [(4, 1024)])
     assert [variant.entry for variant in device.configure(case.resolve()[0]).variants] == ["normalize_short"]
+    assert not_passed(device, [case]) == {}
+
+
+@pytest.mark.parametrize(
+    ("largest_group", "depth", "kernel"),
+    [
+        (1024, 21, "normalize_short_columns"),
+        (64, 500, "normalize_short_columns"),
+        (64, 600, "normalize_shared_columns"),
+        (2, 4096, "normalize_shared_columns"),
+        (2, 4100, "normalize_columns"),
+    ],
+)
+def test_a_column_is_held_or_shared_as_far_as_the_work_group_allows(pocl, largest_group, depth, kernel):
+    device = small_device(pocl, work_group_size=largest_group)
+    (case,) = matrix("softmax", ["f32"], [(depth, 12)], [{"axis": 0}])
+    assert [variant.entry for variant in device.configure(case.resolve()[0]).variants] == [kernel]
     assert not_passed(device, [case]) == {}
 
 

@@ -273,3 +273,13 @@ def test_the_suite_sees_a_last_row_lost_at_any_place_in_an_unrolled_loop(gpu_sha
 
     monkeypatch.setattr(gpu_shaped, "render", losing)
     assert {failure.split("/")[1] for failure in failures(gpu_shaped, cases)} == {"f16", "f32"}
+
+
+@pytest.mark.parametrize(
+    ("pixels", "padding", "steps"), [(4096, 0, 2), (4097, 0, 1), (4096, 1, 1), (64, 0, 1)]
+)
+def test_an_operand_for_a_few_channels_is_repeated_where_many_pixels_can_join(pixels, padding, steps):
+    problem = describe("sub", x=Tensor("f32", (pixels, 3), row_padding=padding), y=Tensor("f32", (3,)))
+    x, y = np.arange(3 * pixels, dtype="f4").reshape(-1, 3), np.array([0.5, 2, 7], "f4")
+    assert len(lower(problem, cpu_module.ABILITIES).steps) == steps
+    assert np.array_equal(open_device("cpu").configure(problem)(x=x, y=y)["output"], x - y)

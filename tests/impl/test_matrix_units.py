@@ -20,7 +20,7 @@ LOCAL_MEMORY = 48 << 10  # that NVIDIA's OpenCL reports
 
 
 def taken(problem):
-    steps = lower(problem, Abilities(132 * 2048, matrix_dtypes=H100.dtypes)).steps
+    steps = lower(problem, Abilities(132 * 2048, matrix_dtypes=H100.dtypes, gpu=True)).steps
     return [tiled for step in steps if (tiled := H100.take(flatten(step)))]
 
 
@@ -66,6 +66,24 @@ def test_no_warp_truncates_more_sums_than_the_range_allows(rows):
     steps = taken(product("f16", rows, 4096, 30000))
     assert sum(loop.depth * loop.rows // rows for loop, _ in steps) == 30000
     assert all(loop.depth <= LONGEST_ON_UNITS * tiling.tile.slices for loop, tiling in steps)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "block", "warps"),
+    [
+        ("f16", 1, 32, [16]),
+        ("bf16", 1, 128, [16]),
+        ("f16", 1, 16, []),
+        ("f16", 2, 32, []),
+        ("f32", 1, 32, []),
+    ],
+)
+def test_one_narrow_row_takes_packed_weights_to_the_units(dtype, rows, block, warps):
+    weights, scales = Tensor("u8", (64, 2048)), Tensor(dtype, (64, 4096 // block))
+    problem = describe(
+        "matmul_blocks", input=Tensor(dtype, (rows, 4096)), weights=weights, scales=scales, block=block
+    )
+    assert [tiling.tile.warps for _, tiling in taken(problem)] == warps
 
 
 def test_every_ring_fits_local_memory():

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from opconform.reference.dtypes import INTEGER, limits
 
+from ..few_channels import map_by_channel
 from ..ir.elements import bit_width
 from ..ir.expression import Expr, Parameter, clamp, is_nan, power, where
 from ..ir.formula import FORMULAS, formula
@@ -99,7 +100,8 @@ def _activated(p: Program) -> None:
     if dtype in INTEGER:
         least, greatest = limits(dtype)
         low, high = least if math.isinf(low) else int(low), greatest if math.isinf(high) else int(high)
-    p.map(FORMULAS[p.problem.op], p["output"], p["x"], p["y"], low=low, high=high, **p.quantization("x", "y"))
+    parameters = {"low": low, "high": high, **p.quantization("x", "y")}
+    map_by_channel(p, FORMULAS[p.problem.op], p["output"], p["x"], p["y"], **parameters)
 
 
 def _compare(p: Program) -> None:

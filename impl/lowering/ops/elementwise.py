@@ -2,6 +2,7 @@
 
 from opconform.reference.operators import BUILT_IN
 
+from ..few_channels import map_by_channel
 from ..ir.elements import Element
 from ..ir.encodings import centered, code_of
 from ..ir.expression import LOG2_E, Expr, Input, Parameter, absolute, exp2, minimum, where
@@ -65,14 +66,15 @@ def _prelu(p: Program) -> None:
     )
     ratio = scale / output_scale
     factors = {"positive_factor": ratio, "negative_factor": ratio * alpha_scale}
-    p.map(prelu, p["output"], p["input"], p["alpha"], **factors, **p.quantization("input", "alpha"))
+    parameters = factors | p.quantization("input", "alpha")
+    map_by_channel(p, prelu, p["output"], p["input"], p["alpha"], **parameters)
 
 
 def by_formula(p: Program) -> None:
     """The formula can read each numeric attribute as a `Parameter` of the same name."""
     names = BUILT_IN[p.problem.op].inputs
     inputs = (p[name] for name in names)
-    p.map(FORMULAS[p.problem.op], p["output"], *inputs, **p.attrs, **p.quantization(*names))
+    map_by_channel(p, FORMULAS[p.problem.op], p["output"], *inputs, **p.attrs, **p.quantization(*names))
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -43,12 +43,13 @@
             codes = as_float4((now.words[{{ k // per_word }}] >> {{ bit - place }} & {{ decoding.mask(place) }}u) | exponent{{ place }}) - offset{{ place }};
             {{ unrolled }} (int i = 0; i < {{ height }}; i++) sums[i] += factors[i].s{{ k % 4 }} * codes;
 {% endfor %}
-            const float4 scale = widen_scales(now.scales);
+            const float4 scale = widen4_scales(as_{{ operands.scales.stored }}4(now.scales));
             {{ unrolled }} (int i = 0; i < {{ height }}; i++) totals[i] += scale * sums[i];
 {% endmacro %}
 {{ c.plan() }}
 {{ c.loader("source", 4) }}
 {{ c.loader("weights", 4) }}
+{{ c.widener("scales", 4) }}
 {{ c.storer("") }}
 // Of four columns, as they are stored.
 typedef struct {
@@ -56,18 +57,6 @@ typedef struct {
     uint{{ operands.scales.itemsize }} scales;
     uint zero_points;
 } Piece;
-
-float4 widen_scales(const uint{{ operands.scales.itemsize }} stored) {
-{% if operands.scales.dtype == "f16" %}
-    const ushort4 bits = as_ushort4(stored);
-    return vload_half4(0, (const half *)&bits);
-{% elif operands.scales.decode %}
-    const uint4 bits = convert_uint4(as_ushort4(stored));
-{{ operands.scales.decode.body(4) }}
-{% else %}
-    return as_float4(stored);
-{% endif %}
-}
 
 {{ c.signature() }} {
     local float4 shared[{{ slices }}][{{ across }}];

@@ -207,6 +207,21 @@ vload{{ n }}(0, (global const {{ operand.stored }} *)at)
 }
 {% endmacro %}
 
+{# For what is loaded as it is stored, to be widened later. #}
+{% macro widener(name, n) %}
+{% set operand = operands[name] %}
+{{ operand.register }}{{ n }} widen{{ n }}_{{ name }}(const {{ operand.stored }}{{ n }} stored) {
+{% if operand.dtype == "f16" %}
+    return vload_half{{ n }}(0, (const half *)&stored);
+{% elif operand.decode %}
+    const uint{{ n }} bits = convert_uint{{ n }}(stored);
+{{ operand.decode.body(n) }}
+{% else %}
+    return convert_{{ operand.register }}{{ n }}(stored);
+{% endif %}
+}
+{% endmacro %}
+
 {% macro load(name, x, n) -%}
 load{{ n }}_{{ name }}({{ address(name, x, n) }})
 {%- endmacro %}

@@ -34,7 +34,6 @@
     }
     {
 {{ c.span("tail") }}
-        global Element *to = (global Element *)output;
         {{ c.walk(tail_batch) }} {
 {{ c.clamp(tail_batch) }}
 {% for k in range(tail_batch) %}
@@ -46,7 +45,7 @@
             else missed = true;
 {% endif %}
 {% endfor %}
-{{ m.store_batch(tail_batch) }}
+{{ m.store_elements() }}
         }
     }
 {% if rejects %}

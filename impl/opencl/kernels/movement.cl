@@ -10,10 +10,10 @@ typedef struct { uchar bytes[{{ lanes * operands.output.itemsize }}]; } Vector;
 {% endif %}
 {% endmacro %}
 
-{# Stores the batch v0, v1, ... through the pointer `to`. #}
-{% macro store_batch(count) %}
-{% for k in range(count) %}
-            {{ c.if_inside(k) }}to[{{ c.position(k) }}] = v{{ k }};
+{# Stores the scalars v0, v1, ... On a GPU they may lie apart. #}
+{% macro store_elements() %}
+{% for k in range(tail_batch) %}
+            {{ c.if_inside(k) }}*(global Element *)(output + {{ c.position(k) }} * {{ "p.stride[0].output" if gpu else operands.output.itemsize }}) = v{{ k }};
 {% endfor %}
 {% endmacro %}
 
@@ -23,7 +23,9 @@ typedef struct { uchar bytes[{{ lanes * operands.output.itemsize }}]; } Vector;
 {% for k in range(batch) %}
             const Vector v{{ k }} = from[{{ c.clamped(k) }}];
 {% endfor %}
-{{ store_batch(batch) }}
+{% for k in range(batch) %}
+            {{ c.if_inside(k) }}to[{{ c.position(k) }}] = v{{ k }};
+{% endfor %}
         }
 {% endmacro %}
 
@@ -37,13 +39,12 @@ typedef struct { uchar bytes[{{ lanes * operands.output.itemsize }}]; } Vector;
 {% if not dense %}
     {
 {{ c.span("tail") }}
-        global Element *to = (global Element *)output;
         {{ c.walk(tail_batch) }} {
 {{ c.clamp(tail_batch) }}
 {% for k in range(tail_batch) %}
             const Element v{{ k }} = *(global const Element *)(source + {{ c.clamped(k) }} * p.stride[0].source);
 {% endfor %}
-{{ store_batch(tail_batch) }}
+{{ store_elements() }}
         }
     }
 {% endif %}

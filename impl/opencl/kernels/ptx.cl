@@ -107,12 +107,28 @@ float clamp_keeping_nan(float value, float low, float high) {
 }
 {% endmacro %}
 
-{% macro for_attention(dtype) %}
+{% macro byte_picker() %}
 // Four of the eight bytes, each named by a digit.
 uint pick_bytes(uint low, uint high, uint digits) {
     asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(digits));
     return low;
 }
+{% endmacro %}
+
+{% macro pair_arithmetic(dtype) %}
+// One instruction, where the compiler would make two.
+uint masked_into(uint word, uint mask, uint others) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(word) : "r"(mask), "r"(others));
+    return word;
+}
+uint pair_difference(uint left, uint right) {
+    asm("sub.{{ dtype }}x2 %0, %0, %1;" : "+r"(left) : "r"(right));
+    return left;
+}
+{% endmacro %}
+
+{% macro for_attention(dtype) %}
+{{ byte_picker() }}
 float from_lane_across(float value, uint mask) {
     asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(value) : "r"(mask));
     return value;

@@ -1,0 +1,1 @@
+{% include "normalize_shared_columns.cl" %}
