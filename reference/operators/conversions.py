@@ -132,7 +132,7 @@ class Cast(_Conversion):
 
 class MultiplyScaleFactor(_Conversion):
     """`output[r, c] = input[r, c] * scale_factor[r] * multiplier`, in `scale_factor`'s dtype. The products
-    are taken in f32, in any order. An `input` of rank 1 is one row, with a `scale_factor` of `[1]`."""
+    are taken in f32, in any order. `scale_factor` is `[rows]`, and an `input` of rank 1 is one row."""
 
     name = "multiply_scale_factor"
     inputs = {"input": S32, "scale_factor": FLOAT}

@@ -90,9 +90,9 @@ class _Whole(Operator):
 
 
 class QuantizeSymmetric(_Whole):
-    """For each row of a matrix, `scale_factor` (of the input's dtype) is `max(abs(row)) / 127`, or 1 for a
-    zero row, and `output` (s8) is the row over that f32 scale, to nearest; within 2^-12 of a tie, either
-    neighbour. Rows must not be empty. Those that are not finite, or whose scale is subnormal, are
+    """For each row of a matrix, `scale_factor` (`[rows]`, of the input's dtype) is `max(abs(row)) / 127`, or
+    1 for a zero row, and `output` (s8) is the row over that f32 scale, to nearest; within 2^-12 of a tie,
+    either neighbour. Rows must not be empty. Those that are not finite, or whose scale is subnormal, are
     unspecified."""
 
     name = "quantize_symmetric"

@@ -80,7 +80,8 @@ class DepthToSpace(_Rearrangement):
 
 class SpaceToBatch(_Rearrangement):
     """Pads height and width with zero (the zero point if quantized), then makes a batch of each position
-    within a block, as in TensorFlow."""
+    within a block, as in TensorFlow: position `(i, j)` of image `n` is image `(i * columns + j) * N + n`.
+    `block_shape` is `[rows, columns]`, and `paddings` is `[[top, bottom], [left, right]]`."""
 
     name = "space_to_batch"
     attrs = {"block_shape": Attribute(list[int]), "paddings": Attribute(list[list[int]])}

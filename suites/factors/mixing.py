@@ -77,6 +77,11 @@ def pattern(name: str) -> Kind:
     return lambda rows: rows.of(name)
 
 
+def spike_far_from_zero(rows: Rows) -> Array:
+    """Where `E[x^2] - E[x]^2` loses the variance of a long row, whose mean may be off by a lesser deviation."""
+    return rows.planted(np.full((rows.count, rows.length), 1000.0), 1000 + math.sqrt(rows.length) / 16)
+
+
 def turns(rows: int, kinds: int) -> list[str]:
     """Patterns under which so few rows meet all kinds, in two launches each."""
     return [f"{_TURN}{turn}" for turn in range(math.ceil(kinds / (2 * rows)))]

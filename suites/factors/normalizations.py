@@ -10,7 +10,7 @@ from ..case import Case
 from ..later_dtypes import own_dtypes
 from ..matrix import Shape, matrix
 from ..sampler import Sampler
-from .mixing import Kind, Rows, by_rows, pattern, turns
+from .mixing import Kind, Rows, by_rows, pattern, spike_far_from_zero, turns
 from .networks import IMAGES, with_networks
 from .shapes import IMAGE, tensor_shape
 from .space import Point, Space
@@ -30,7 +30,7 @@ def _far_from_zero(rows: Rows) -> Array:
 _PLANES: list[Kind] = [
     _of_own_spread,
     _far_from_zero,
-    _far_from_zero,
+    spike_far_from_zero,
     lambda rows: rows.uniform(-0.005, 0.005),  # whose variance is about the usual epsilon
     lambda rows: rows.uniform(-500, 500),  # whose squares f16 cannot hold
     lambda rows: rows.planted(rows.constant(), 100),

@@ -12,7 +12,7 @@ from ..matrices.row_norms import MIXED, NORMS, SOFTMAXES, with_parameters
 from ..matrix import Shape, matrix
 from ..sampler import Sampler
 from .codes import with_codes
-from .mixing import Kind, Rows, by_rows, pattern, turns
+from .mixing import Kind, Rows, by_rows, pattern, spike_far_from_zero, turns
 from .paths import extents, path_regions
 from .shapes import (
     AXES,
@@ -70,6 +70,7 @@ _ACTIVATIONS: list[Kind] = [
     lambda rows: rows.of("random") * rows.draws.uniform(rows.count, 0.01, 4)[:, None],
     _far_from_zero,
     _far_from_zero,
+    spike_far_from_zero,
     lambda rows: rows.ending(rows.of("random"), -300),
     lambda rows: rows.uniform(-500, 500),  # whose variance f16 cannot hold
     lambda rows: rows.uniform(-1, 1) * min(_greatest(rows), 1e12),
