@@ -78,7 +78,7 @@ def pattern(name: str) -> Kind:
 
 
 def spike_far_from_zero(rows: Rows) -> Array:
-    """Where `E[x^2] - E[x]^2` loses the variance of a long row, whose mean may be off by a lesser deviation."""
+    """Where `E[x^2] - E[x]^2` loses the variance of a row so long that its mean may be far off."""
     return rows.planted(np.full((rows.count, rows.length), 1000.0), 1000 + math.sqrt(rows.length) / 16)
 
 
