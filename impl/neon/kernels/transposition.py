@@ -1,5 +1,6 @@
 """The tile kernel that transposes: squares change places in registers, and gather in a block in the cache."""
 
+from collections.abc import Callable
 from itertools import product
 
 from ..emit.control import either, loop, when
@@ -10,7 +11,8 @@ from ..emit.vector import Value, at_most, constant, joined, transposed, where
 
 STRIP_BYTES = 512  # of each output row at a time; memory is slow to take shorter runs
 PITCH = STRIP_BYTES + LINE
-COLLIDING_COLUMNS = 64
+UPCOMING_LINES = 2048  # of the source. With those in use, they fit a second-level cache
+COLLIDING_STRIDE = 1024  # bytes; lines a multiple of this apart fall into too few sets of a cache
 SQUARE_BYTES = 16  # every processor shuffles fastest within so many
 FEW_CHANNELS = (2, 3, 4)  # as in an RGB image
 
@@ -19,25 +21,33 @@ def _pixels_at_once(t: Tile) -> int:
     return min(REGISTER_BYTES // t["source"].itemsize, 16)
 
 
-def _collide(stride: Value, period: int) -> Value:
-    """Whether lines that lie so far apart fall into too few sets of a cache."""
-    return (stride & period - 1).equals(0)
-
-
-def _stage(t: Tile, block: Value, pitch: Value, corner: Value, rows: Value, columns: Value) -> None:
-    """Transposes the source from `corner` on into the block."""
+def _stage(
+    t: Tile,
+    block: Value,
+    pitch: Value,
+    corner: Value,
+    rows: Value,
+    columns: Value,
+    meanwhile: Callable[[Value], None] = lambda column: None,
+) -> None:
+    """Transposes the source from `corner` on into the block. `meanwhile` is called for each column."""
     source = t["source"]
     side, register = SQUARE_BYTES // source.itemsize, REGISTER_BYTES // source.itemsize
 
+    def turn_squares(x: Value, y: Value, lanes: int) -> None:
+        first = corner + x * source.column_stride + y * source.itemsize
+        vectors = transposed([source.load(first + source.column_stride * i, lanes) for i in range(side)])
+        for square, i in product(range(0, lanes, side), range(side)):
+            row = vectors[i].shuffle(range(square, square + side))
+            store(block + (y + square + i) * pitch + x * source.itemsize, row)
+
     def by_squares(lanes: int) -> None:
-        with loop(0, columns, side) as wanted_x, loop(0, rows, lanes) as wanted_y:
-            # At the edges the last squares overlap those before them.
-            x, y = at_most(wanted_x, columns - side), at_most(wanted_y, rows - lanes)
-            first = corner + x * source.column_stride + y * source.itemsize
-            vectors = transposed([source.load(first + source.column_stride * i, lanes) for i in range(side)])
-            for square, i in product(range(0, lanes, side), range(side)):
-                row = vectors[i].shuffle(range(square, square + side))
-                store(block + (y + square + i) * pitch + x * source.itemsize, row)
+        with loop(0, columns, side) as x:
+            for i in range(side):
+                meanwhile(x + i)
+            with loop(0, rows, lanes) as y:
+                # At the edges the last squares overlap those before them.
+                turn_squares(at_most(x, columns - side), at_most(y, rows - lanes), lanes)
 
     with when((columns >= side) & (rows >= register)):
         by_squares(register)
@@ -48,13 +58,15 @@ def _stage(t: Tile, block: Value, pitch: Value, corner: Value, rows: Value, colu
         store(block + y * pitch + x * source.itemsize, element)
 
 
-def _write_staged(t: Tile, target: Value, staged: Value, length: Value, upcoming: Value) -> None:
-    """For each line that it writes it asks for one of the source, so that memory works both ways at once."""
+def _write_staged(
+    t: Tile, target: Value, staged: Value, length: Value, upcoming: Value | None = None
+) -> None:
+    """For each line that it writes it asks for an `upcoming` one, so that memory works both ways at once."""
     source = t["source"]
     lanes = LINE // source.itemsize
 
     def produce(x: Value, count: Value | None) -> Value:
-        if t.stream:
+        if upcoming is not None:
             prefetch(upcoming + (x >> lanes.bit_length() - 1) * source.column_stride)
         return source.load(staged + x * source.itemsize, lanes)
 
@@ -75,10 +87,9 @@ def _in_one_run(t: Tile) -> None:
 def _by_strips(t: Tile) -> None:
     """Goes down each strip of the output by blocks that take one cache line of each column."""
     output, source, itemsize = t["output"], t["source"], t["source"].itemsize
-    lanes = LINE // itemsize
-    # Columns that collide would push one another's prefetched lines out, unless they are few.
-    longest, shortened = STRIP_BYTES // itemsize, max(COLLIDING_COLUMNS, 2 * lanes)
-    width = where(_collide(source.column_stride, 8192) & t.stream, min(shortened, longest), longest)
+    lanes, width = LINE // itemsize, STRIP_BYTES // itemsize
+    run_lines = UPCOMING_LINES // width
+    run = run_lines * lanes
     block = stack((lanes + 1) * PITCH)
     # Only whole lines can be streamed. So each row's share of a strip is shifted to begin with a line,
     # and the block has to reach further.
@@ -86,19 +97,24 @@ def _by_strips(t: Tile) -> None:
     reach = where(is_shifted, width + lanes, width)
     with loop(0, t.columns, width) as left, loop(0, t.rows, lanes) as top:
         rows, columns = at_most(t.rows - top, lanes), at_most(t.columns - left, reach)
-        corner = source.row(top) + left * source.column_stride
-        _stage(t, block, constant(PITCH), corner, rows, columns)
-        next_strip = source.address + (left + width) * source.column_stride
-        upcoming = where(top + lanes < t.rows, corner + (2 * LINE - 1), next_strip)
+        strip, next_top = left * source.column_stride, (top & -run) + run
+        next_strip = source.address + at_most(left + width, t.columns) * source.column_stride
+        upcoming = where(next_top < t.rows, source.row(next_top) + strip, next_strip)
+
+        def ask_for_line(column: Value) -> None:
+            """Of the next run of rows, in the source's own order, which memory serves fastest."""
+            number = (top & run - 1) // lanes * columns + column
+            if t.stream:
+                prefetch(
+                    upcoming + number // run_lines * source.column_stride + (number & run_lines - 1) * LINE
+                )
+
+        _stage(t, block, constant(PITCH), source.row(top) + strip, rows, columns, ask_for_line)
         with loop(0, rows) as y:
             target = output.row(top + y) + left * itemsize
             shift = where(is_shifted, elements_to_alignment(target, itemsize, LINE), 0)
             start, end = where(left > 0, at_most(shift, columns), 0), at_most(shift + width, columns)
-            with when(is_shifted):
-                prefetch(upcoming + (y + width) * source.column_stride)
-            share = upcoming + y * (width // lanes) * source.column_stride
-            staged = block + y * PITCH + start * itemsize
-            _write_staged(t, target + start * itemsize, staged, end - start, share)
+            _write_staged(t, target + start * itemsize, block + y * PITCH + start * itemsize, end - start)
 
 
 def _directly(t: Tile) -> None:
@@ -156,7 +172,7 @@ def transpose(t: Tile) -> None:
     if t.stream:
         simpler, suits = _in_one_run, rows_touch & (output.row_stride <= STRIP_BYTES)
     else:
-        simpler, suits = _directly, _collide(output.row_stride, 1024).equals(0)
+        simpler, suits = _directly, (output.row_stride & COLLIDING_STRIDE - 1).differs(0)
     with when((to_pixels | to_planes).equals(0)), either(suits) as (then, otherwise):
         with then:
             simpler(t)
