@@ -55,15 +55,17 @@ def poison_for(expected: Expected) -> Array:
 class Staging:
     """One stretch of memory in which tensors are laid out in turn, as fresh pages cost more than filling.
 
-    It is for buffers that are only timed: their bands hold anything, and the next tensor overwrites it all.
+    It is for buffers that are only timed: the next tensor overwrites what a check would compare with.
     """
 
     def __init__(self) -> None:
         self._memory = np.empty(0, "u1")
 
-    def room(self, size: int) -> Array:
-        if self._memory.size < size:
-            self._memory = np.zeros(size, "u1")
+    def repeated(self, pattern: Array, size: int) -> Array:
+        whole = round_up(size, pattern.size)
+        if self._memory.size < whole:
+            self._memory = np.empty(whole, "u1")
+        self._memory[:whole].reshape(-1, pattern.size)[:] = pattern
         return self._memory[:size]
 
 
@@ -95,8 +97,8 @@ class Guarded:
         alignment = max(needs.alignment, needs.row_alignment, tensor.itemsize, device.fence_alignment)
         size = self.origin + round_up(needs.reach(tensor) + spare, alignment)
         size += 0 if fenced else device.guard_bytes
-        band = _NOISE if is_output else _trap(tensor.dtype, launch == 0)
-        self._before = staging.room(size) if staging else repeated(band, size)
+        filled = staging.repeated if staging else repeated
+        self._before = filled(_NOISE if is_output else _trap(tensor.dtype, launch == 0), size)
         if holes is not None:
             values = np.where(holes, self.uploaded, values)
         self.uploaded[...] = values
