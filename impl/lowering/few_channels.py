@@ -19,7 +19,8 @@ def map_by_channel(p: Program, formula: Formula, output: View, *inputs: View, **
     if len(axes) != 2 or output.size < ELEMENTS_PER_LANE * p.device.parallelism:
         return p.map(formula, output, *inputs, **parameters)
     (pixels, pixel_strides), (channels, channel_strides) = axes
-    run, strides = math.gcd(pixels, MOST_PIXELS), list(zip(pixel_strides, channel_strides, strict=True))
+    run = math.gcd(pixels, MOST_PIXELS)
+    strides = list(zip(pixel_strides, channel_strides, strict=True))
     can_join = all(pixel in (0, channels * channel) for pixel, channel in strides)
     if channels > FEW_CHANNELS or run < FEWEST_PIXELS or not can_join:
         return p.map(formula, output, *inputs, **parameters)

@@ -1,6 +1,6 @@
 """What some kernels take from the loop that they run, beyond its signature, when they are built."""
 
-from opconform.reference.arithmetic import ceil_div
+from opconform.reference.arithmetic import ceil_div, round_up
 
 from ..lowering.ir.blocks import BlockProducts
 from ..lowering.ir.fused import NormalizeColumns, NormalizeRows
@@ -9,7 +9,7 @@ from ..lowering.ir.loop import Loop
 from ..lowering.ir.primitives import Copy, Map, ReduceRows, Search, TopK
 from ..lowering.ir.sliding import Depthwise, DepthwiseBytes, Sliding
 from .depthwise import LANES, DepthwiseByteTiles, DepthwiseTiles, stencil_of
-from .plan import is_aligned, least_sharers
+from .plan import SECTOR_BYTES, is_aligned, least_sharers
 from .sharing import ITEMS_PER_LINE, SHARING
 from .source import USUAL_GROUP, Variant, power_of_two_at_least
 from .specialized import NormalizeShort, NormalizeShortColumns, SharedColumns
@@ -20,7 +20,7 @@ STREAMED = 1 << 23  # elements. More come from memory, not the cache, and need m
 LONGEST_DENSE_ROW = 1 << 21  # elements, of which a work-item takes only one vector
 FILLING_ITEMS = 1 << 16  # work-items, past which more of them only wait
 FEW_ROWS = 256  # that leave a GPU room for a whole work-group each
-HELD = 8  # elements of a very short row, or levels of a column, for one work-item
+HELD_LEVELS = 8  # of a short column, for one work-item
 COLUMNS_EACH = 4  # vectors that a work-group takes of each level, if it can
 LONG_STRIP = 4096  # levels of packed weights, which repay a larger work-group where strips are few
 PIXELS_EACH, TAPS_IN_FLIGHT, TAPS_WITH_PIXELS = 4, 9, 3  # of a depthwise convolution
@@ -50,7 +50,10 @@ def _is_flat(loop: Loop) -> bool:
 
 
 def least_group(loop: Loop, variant: Variant) -> int:
-    """A short norm's work-item holds one batch of its row."""
+    """A short norm's work-item holds one batch. Columns are worth holding only by whole sectors."""
+    if isinstance(loop.step, NormalizeShortColumns):
+        in_a_sector = min(SECTOR_BYTES // loop.step.source.itemsize, loop.columns)
+        return least_sharers(loop, variant) * power_of_two_at_least(ceil_div(in_a_sector, variant.lanes))
     if isinstance(loop.step, NormalizeShort):
         return power_of_two_at_least(ceil_div(loop.depth, variant.lanes * variant.batch))
     return least_sharers(loop, variant)
@@ -63,7 +66,8 @@ def _holding(loop: Loop, variant: Variant, largest_group: int) -> Variant:
     if loop.rows * loop.depth > LARGE:
         # A place that stays empty costs as much arithmetic as any other.
         items = least_group(loop, variant._replace(batch=variant.batch + 1))
-        items = max(items, min(power_of_two_at_least(ceil_div(loop.depth, HELD)), ITEMS_PER_LINE))
+        to_coalesce = min(ceil_div(loop.depth, ITEMS_PER_LINE), ITEMS_PER_LINE)  # in a very short row
+        items = max(items, power_of_two_at_least(to_coalesce))
         variant = variant._replace(batch=ceil_div(loop.depth, variant.lanes * items))
     else:
         vectors = loop.depth // variant.lanes
@@ -74,10 +78,10 @@ def _holding(loop: Loop, variant: Variant, largest_group: int) -> Variant:
 
 
 def _holding_columns(loop: Loop, variant: Variant) -> Variant:
-    variant = variant._replace(width=min(variant.width, 4), batch=HELD)
+    variant = variant._replace(batch=HELD_LEVELS)
     sharers = least_sharers(loop, variant)
-    group = min(max(sharers * COLUMNS_EACH, variant.group), LARGE_GROUP)
-    return variant._replace(group=group, batch=ceil_div(loop.depth, sharers))
+    group = min(max(sharers * COLUMNS_EACH, least_group(loop, variant), variant.group), LARGE_GROUP)
+    return variant._replace(group=group, batch=round_up(ceil_div(loop.depth, sharers), 2))
 
 
 def _sliding(step: Sliding, variant: Variant) -> Variant:
@@ -98,6 +102,8 @@ def adapted(loop: Loop, variant: Variant, largest_group: int) -> Variant:
     variant = variant._replace(flat=_is_flat(loop))
     if sharing.shares_columns and loop.rows * loop.columns * loop.depth > STREAMED:
         variant = variant._replace(batch=2 * variant.batch)
+    if isinstance(loop.step, NormalizeShortColumns):  # wider vectors would not fit the registers
+        variant = variant._replace(width=min(variant.width, 4))
     if not sharing.has_tail and not _has_whole_vectors(loop, variant):
         variant = variant._replace(width=1, batch=variant.tail_batch)
     has_long_rows = variant.gpu and loop.depth > variant.group * variant.batch * variant.lanes

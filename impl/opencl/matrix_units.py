@@ -36,7 +36,8 @@ NARROW_TILES = {
 SHALLOW = 256  # terms, which do not repay adding up slices
 # The kernels for a few rows read the weights again for each. From so many weights read again, tiles win.
 REREAD_WEIGHTS = 1 << 23
-LONG_STRIP = 2048  # levels of packed weights, which have a piece for each of 16 warps
+PACKED_STEP = 32  # levels of 4-bit weights that a warp loads at once
+DEPTH_FOR_16_WARPS = 2048  # of packed weights: a piece for each
 HEAD_SIZES = range(32, 129, 8)
 MOST_PIECES = 32  # of attention's keys, since one work-group merges them
 
@@ -121,10 +122,12 @@ class MatrixUnits(NamedTuple):
     def _packed_row(self, loop: Loop, step: BlockProducts) -> tuple[Loop, Tiling] | None:
         """Only a single row stays in 16 bits. In f32, the portable kernel is the faster."""
         has_few_strips = ceil_div(loop.columns, STRIP) <= 2 * self.compute_units
-        tiling = BlockTiling(StripTile(warps=16 if has_few_strips and loop.depth >= LONG_STRIP else 8))
+        warps = 16 if has_few_strips and loop.depth >= DEPTH_FOR_16_WARPS else 8
         is_narrow = step.source.itemsize == 2 and step.source.dtype in self.dtypes
-        has_whole_steps = math.gcd(step.block, loop.depth) % tiling.step == 0
-        return (loop, tiling) if is_narrow and step.decoding.bits == 4 and has_whole_steps else None
+        has_whole_steps = math.gcd(step.block, loop.depth) % PACKED_STEP == 0
+        if not (is_narrow and step.decoding.bits == 4 and has_whole_steps):
+            return None
+        return loop, BlockTiling(StripTile(warps))
 
     def _query_tile(self, loop: Loop, step: Attend) -> QueryTile:
         """A warp takes as many keys as fit its registers, and more queries if that still fills the device."""

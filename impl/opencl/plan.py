@@ -77,7 +77,8 @@ def least_sharers(loop: Loop, variant: Variant) -> int:
 
 
 def _columns_per_group(loop: Loop, variant: Variant, columns: int, compute_units: int) -> int:
-    """The fewest that fill a cache line, but with no more sharers than have a batch or fill the device."""
+    """The fewest that fill a cache line, but with no more sharers than have a batch or fill the device,
+    and no fewer than the kernel needs."""
     column_bytes = variant.lanes * loop.views[1].itemsize
     has_many_lines = columns * column_bytes >= LINE_BYTES * compute_units // 2
     coalesced = min((LINE_BYTES if has_many_lines else SECTOR_BYTES) // column_bytes, columns)

@@ -70,7 +70,6 @@ class StripTile(NamedTuple):
 
 class BlockTiling(NamedTuple):
     tile: StripTile
-    step: int = 32  # levels that a warp multiplies at once
 
     @property
     def entry(self) -> str:

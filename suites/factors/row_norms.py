@@ -172,7 +172,9 @@ _PATHS: dict[str, tuple[int, Shape, Shape, Shape]] = {
 # Too long for the registers of a work-group, and ending at each place in its last batch.
 _VERY_LONG_ROWS: list[Shape] = [(2, 35_000), (1, 43_528), *((2, 1024 * n + 3) for n in range(32, 40))]
 
-_VERY_LONG_COLUMNS: list[Shape] = [(2, 3073, 11), (3, 2051, 24)]  # too long for one chain of additions
+# Too long for one chain of additions, and then for a work-group's registers, in each part of its last batch.
+_VERY_LONG_COLUMNS: list[Shape] = [(2, 3073, 11), (3, 2051, 24), (2, 4611, 8)]
+_VERY_LONG_COLUMNS += [(1, 4097 + 256 * n, 3) for n in range(0, 16, 2)]
 
 
 def _layers(op: str) -> Iterator[Case]:

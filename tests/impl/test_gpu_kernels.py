@@ -88,8 +88,8 @@ def test_a_small_work_group_still_holds_a_short_row(pocl):
     ("largest_group", "depth", "kernel"),
     [
         (1024, 21, "normalize_short_columns"),
-        (64, 500, "normalize_short_columns"),
-        (64, 600, "normalize_shared_columns"),
+        (64, 256, "normalize_short_columns"),
+        (64, 257, "normalize_shared_columns"),
         (2, 4096, "normalize_shared_columns"),
         (2, 4100, "normalize_columns"),
     ],
@@ -99,6 +99,13 @@ def test_a_column_is_held_or_shared_as_far_as_the_work_group_allows(pocl, larges
     (case,) = matrix("softmax", ["f32"], [(depth, 12)], [{"axis": 0}])
     assert [variant.entry for variant in device.configure(case.resolve()[0]).variants] == [kernel]
     assert not_passed(device, [case]) == {}
+
+
+@pytest.mark.parametrize(("shape", "columns"), [((8192, 59), 59), ((8190, 35), 35), ((8192, 35), 8)])
+def test_a_copy_takes_rows_together_only_if_that_gives_more_loads(gpu, shape, columns):
+    problem = describe("reshape", input=Tensor("f32", shape, row_padding=2), shape=list(shape))
+    ((loop,),) = gpu.launches(lower(problem, gpu.abilities).steps, problem)
+    assert loop.columns == columns
 
 
 def test_a_blend_takes_no_vectors_from_unaligned_pixels(gpu):

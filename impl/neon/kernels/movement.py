@@ -27,8 +27,8 @@ def _row_bytes(t: Tile) -> Value:
     return t.columns * t["output"].itemsize
 
 
-def _has_short_rows(t: Tile) -> Value:
-    """Rows of whole lines have no head or tail, and are streamed as long ones are."""
+def _moves_rows_in_pieces(t: Tile) -> Value:
+    """Short ones, unless they are whole lines, which are streamed as long rows are."""
     output, size = t["output"], _row_bytes(t)
     are_lines = ((output.address | output.row_stride | size) & LINE - 1).equals(0) & t.stream
     return (size < SHORT_ROW) & are_lines.equals(0)
@@ -122,7 +122,7 @@ def copy(t: Tile) -> None:
     output, source = t["output"], t["source"]
     step = source.column_stride // source.itemsize
     ahead = where(t.rows > 1, _rows_ahead(t) * source.row_stride, AHEAD)
-    with when(step.equals(1)), either(_has_short_rows(t)) as (short, long):
+    with when(step.equals(1)), either(_moves_rows_in_pieces(t)) as (short, long):
         with short:
             _copy_short_rows(t, source.row, (lambda y: source.row(y) + ahead) if t.stream else None)
         with long, loop(0, t.rows) as y:
@@ -160,7 +160,7 @@ def gather(t: Tile) -> None:
 
     whole_rows = indices.column_stride.equals(0) & source.column_stride.equals(source.itemsize)
     with either(whole_rows) as (by_row, by_element):
-        with by_row, either(_has_short_rows(t)) as (short, long):
+        with by_row, either(_moves_rows_in_pieces(t)) as (short, long):
             with short:
                 filled = stack(SHORT_ROW)
                 store(filled, fill.splat(SHORT_ROW // output.itemsize))

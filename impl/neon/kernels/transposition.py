@@ -30,7 +30,7 @@ def _stage(
     columns: Value,
     meanwhile: Callable[[Value], None] = lambda column: None,
 ) -> None:
-    """Transposes the source from `corner` on into the block. `meanwhile` is called for each column."""
+    """Transposes the source from `corner` on into the block. `meanwhile` gets each column of the squares."""
     source = t["source"]
     side, register = SQUARE_BYTES // source.itemsize, REGISTER_BYTES // source.itemsize
 
@@ -89,7 +89,7 @@ def _by_strips(t: Tile) -> None:
     output, source, itemsize = t["output"], t["source"], t["source"].itemsize
     lanes, width = LINE // itemsize, STRIP_BYTES // itemsize
     run_lines = UPCOMING_LINES // width
-    run = run_lines * lanes
+    run_rows = run_lines * lanes
     block = stack((lanes + 1) * PITCH)
     # Only whole lines can be streamed. So each row's share of a strip is shifted to begin with a line,
     # and the block has to reach further.
@@ -97,17 +97,17 @@ def _by_strips(t: Tile) -> None:
     reach = where(is_shifted, width + lanes, width)
     with loop(0, t.columns, width) as left, loop(0, t.rows, lanes) as top:
         rows, columns = at_most(t.rows - top, lanes), at_most(t.columns - left, reach)
-        strip, next_top = left * source.column_stride, (top & -run) + run
+        strip, run_top = left * source.column_stride, top & -run_rows
+        next_top = run_top + run_rows
         next_strip = source.address + at_most(left + width, t.columns) * source.column_stride
         upcoming = where(next_top < t.rows, source.row(next_top) + strip, next_strip)
 
         def ask_for_line(column: Value) -> None:
             """Of the next run of rows, in the source's own order, which memory serves fastest."""
-            number = (top & run - 1) // lanes * columns + column
             if t.stream:
-                prefetch(
-                    upcoming + number // run_lines * source.column_stride + (number & run_lines - 1) * LINE
-                )
+                asked = (top - run_top) // lanes * columns + column
+                line = asked & (run_lines - 1)
+                prefetch(upcoming + asked // run_lines * source.column_stride + line * LINE)
 
         _stage(t, block, constant(PITCH), source.row(top) + strip, rows, columns, ask_for_line)
         with loop(0, rows) as y:
@@ -130,19 +130,21 @@ def _directly(t: Tile) -> None:
 def _interleave(t: Tile, channels: int) -> None:
     """Planes become pixels."""
     output, source, lanes = t["output"], t["source"], _pixels_at_once(t)
-    streams = t.stream and lanes * source.itemsize >= REGISTER_BYTES
     with loop(0, t.rows, lanes) as wanted:
         y = at_most(wanted, t.rows - lanes)
         starts = [source.row(y) + source.column_stride * i for i in range(channels)]
         planes = joined([source.load(start, lanes) for start in starts])
         order = [channel * lanes + pixel for pixel in range(lanes) for channel in range(channels)]
-        with either((output.row(y) & REGISTER_BYTES - 1).equals(0) & streams) as (streamed, plain):
-            with streamed:
-                for i, start in enumerate(starts if streams else ()):
+        if not t.stream or lanes * source.itemsize < REGISTER_BYTES:
+            store(output.row(y), planes.shuffle(order))
+            return
+        with either((output.row(y) & REGISTER_BYTES - 1).equals(0)) as (aligned, unaligned):
+            with aligned:
+                for i, start in enumerate(starts):
                     prefetch(start + AHEAD)
                     part = planes.shuffle(order[i * lanes : (i + 1) * lanes])
-                    store(output.row(y) + i * lanes * output.itemsize, part, stream=True)
-            with plain:
+                    store(output.row(y) + i * REGISTER_BYTES, part, stream=True)
+            with unaligned:
                 store(output.row(y), planes.shuffle(order))
 
 

@@ -11,7 +11,8 @@
 {% set each = ptx.each %}
 {% set has_zero_points = "zero_points" in operands %}
 {% set dtype = operands.source.dtype %}
-{% set warps, step = tiling.tile.warps, tiling.step %}
+{% set warps = tiling.tile.warps %}
+{% set step = 4 * decoding.per_word %}
 {% set piece = 4 * step %}
 {# By a code's place in a half word, the float under whose exponent its last bit counts 1. bf16 has room for only one. #}
 {% set biases = {0: 0x6400, 4: 0x5400} if dtype == "f16" else {0: 0x4300} %}
@@ -22,7 +23,8 @@
 {# Codes k and k + 4 of a word, less the middle one. #}
 {% macro centered(word, k) -%}
 {% set place = 4 * k % (4 * biases|length) %}
-pair_difference(masked_into({{ word }} >> {{ 4 * k - place }}, {{ twice(decoding.mask(place)) }}, {{ twice(biases[place]) }}), {{ twice(biases[place] + decoding.middle * 2 ** place) }})
+{% set mask, bias, middle = decoding.mask(place), biases[place], biases[place] + decoding.middle * 2 ** place %}
+pair_difference(masked_into({{ word }} >> {{ 4 * k - place }}, {{ twice(mask) }}, {{ twice(bias) }}), {{ twice(middle) }})
 {%- endmacro %}
 {% macro fetch_words() -%}
 words[s] = *(global const uint4 *)(weights + min(next + s * {{ step }}, last) * {{ strip // 2 }}L)
@@ -65,6 +67,7 @@ inputs = *(global const uint4 *)(source + min(next + quad / 2 * {{ step }}, last
     _Pragma("unroll 1") while (next < depth) {
         const bool is_inside = next + member * {{ step }} < depth;
         next += {{ warps * piece }};
+        // Inputs k and k + 4, as the codes come.
         const uint paired[] = {pick_bytes(inputs.s0, inputs.s2, 0x5410), pick_bytes(inputs.s0, inputs.s2, 0x7632),
             pick_bytes(inputs.s1, inputs.s3, 0x5410), pick_bytes(inputs.s1, inputs.s3, 0x7632)};
         {{ fetch_inputs() }};
@@ -93,7 +96,8 @@ inputs = *(global const uint4 *)(source + min(next + quad / 2 * {{ step }}, last
         const uint ones[] = { {{- ([twice(one)] * 4)|join(", ") -}} };
         float input_sums[4] = {0};
         {{ each("k", 2) }} mma(input_sums, ones, paired + 2 * k);
-        products -= (as_float4(convert_int4(zeros) + {{ decoding.exponent(0) }}) - as_float({{ decoding.exponent(0) + decoding.middle }})) * input_sums[0];
+        const float4 past_middle = as_float4(convert_int4(zeros) + {{ decoding.exponent(0) }}) - as_float({{ decoding.exponent(0) + decoding.middle }});
+        products -= past_middle * input_sums[0];
 {% endif %}
         if (is_inside) totals += scale * products;
     }
