@@ -22,7 +22,7 @@ from ..lowering.ir.primitives import (
 from ..lowering.ir.sliding import Convolve, ConvolveBytes
 from ..lowering.ir.view import View
 from .depthwise import in_tiles
-from .pixels import in_batches
+from .short_rows import in_batches
 
 THINNEST_SQUARE = 8  # a transposition of fewer rows or columns would leave most of each square empty
 FEWEST_INTERLEAVED = 128  # rows; with fewer, most of a work-group would be idle

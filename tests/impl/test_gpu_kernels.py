@@ -5,7 +5,7 @@ import pytest
 from small_device import not_passed, small_device
 
 from opconform.impl.lowering import lower
-from opconform.impl.opencl import adaptation, depthwise, pixels, specialized
+from opconform.impl.opencl import adaptation, depthwise, short_rows, specialized
 from opconform.impl.opencl.plan import is_aligned
 from opconform.reference import Tensor, describe
 from opconform.reference.dtypes import STORAGE
@@ -57,7 +57,7 @@ def test_a_small_layer_takes_few_launches(gpu, op, shapes, attrs, kernels):
 def test_the_variants_for_large_tensors_on_small_ones(gpu, monkeypatch, op, shapes, attrs):
     monkeypatch.setattr(adaptation, "LARGE", 0)
     monkeypatch.setattr(depthwise, "MANY_OUTPUTS", 0)
-    monkeypatch.setattr(pixels, "RESIDENT_ITEMS", 0)
+    monkeypatch.setattr(short_rows, "RESIDENT_ITEMS", 0)
     monkeypatch.setattr(specialized, "BLENDED_ELEMENTS", 1)
     assert not_passed(gpu, matrix(op, ["f32"], [shapes], [attrs])) == {}
 

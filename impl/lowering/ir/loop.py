@@ -15,7 +15,7 @@ Axis = tuple[int, tuple[int, ...]]  # its extent, and each operand's stride
 
 class Loop(NamedTuple):
     """The last axis, the columns, is contiguous in the output. Other operands are contiguous or constant
-    along it, unless the primitive moves data. A GPU's copies of pixels choose other columns."""
+    along it, unless the primitive moves data. A GPU's copies of short rows choose other columns."""
 
     step: Step
     signature: Signature
