@@ -41,6 +41,8 @@ from .kernels.probes import BYTE_PRODUCTS, OPERATIONS_PER_COLUMN
 from .kernels.products import FEW_ROWS, WEIGHT_BYTES
 
 BYTES_PER_THREAD = 64 * 1024  # less than this is done before another thread has woken
+LIGHT_BYTES_PER_THREAD = 256 * 1024  # the same, of a step that does little but load and store
+COSTLY_OPERATIONS = {"/", "sqrt", "rsqrt", "exp", "exp2", "log", "pow", "sin", "cos"}
 STREAM_BYTES = 8 << 20  # an output so large would only push other data out of the cache
 STREAM_ROW_BYTES = 256  # shorter rows are mostly partial lines, which cannot be streamed
 SHORTEST_STREAMED_ROW = 128  # terms; fewer do not repay storing each sum by itself
@@ -132,6 +134,19 @@ def _bytes_touched(loop: Loop) -> int:
     return output.size * (output.itemsize + first_input.itemsize * max(reads, 1))
 
 
+def _is_light(loop: Loop) -> bool:
+    if isinstance(loop.step, Map) and loop.step.output.itemsize >= 4:
+        return not any(node.op in COSTLY_OPERATIONS for node in loop.signature.formula.nodes())
+    return isinstance(loop.step, Copy | Transpose)
+
+
+def threads_for(loop: Loop, most: int) -> int:
+    parts = _bytes_touched(loop) // BYTES_PER_THREAD
+    if parts > 1 and _is_light(loop):
+        parts = _bytes_touched(loop) // LIGHT_BYTES_PER_THREAD
+    return max(1, min(most, parts))
+
+
 def _shares_columns(step: Tiled, parts: int) -> bool:
     """Whether threads should divide the columns, so that each reads only a share of the weights."""
     if not isinstance(step, Sliding):
@@ -176,7 +191,7 @@ class CpuKernel(LoweredKernel[Compiled]):
 
     def _compile(self, loop: Loop) -> Compiled:
         function = self._device.function(self._variant(loop))
-        parts = max(1, min(self._device.threads, _bytes_touched(loop) // BYTES_PER_THREAD))
+        parts = threads_for(loop, self._device.threads)
         by_columns = isinstance(loop.step, Tiled) and _shares_columns(loop.step, parts)
         return loop, frame(_with_long_tiles(loop), function, parts, by_columns, _granule(loop.step))
 
