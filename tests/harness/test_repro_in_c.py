@@ -178,7 +178,7 @@ def test_a_targets_machine_code_runs_there(outcome, name, emulator):
     settings, gnu = Settings(target=parse_target(f"qemu:{name}"), target_threads=3), ARCHITECTURES[name].gnu
     require(emulator, f"{gnu}-gcc")
     with Worker(WorkerSpec("cpu@there", settings=settings, max_memory=1 << 28)) as worker:
-        text = written(worker, Case("long", "neg", {"input": CaseTensor("f32", (30_000,))}), launches=1)
+        text = written(worker, Case("long", "neg", {"input": CaseTensor("f32", (100_000,))}), launches=1)
     there = {"compiler": f"{gnu}-gcc", "emulator": [emulator, "-L", f"/usr/{gnu}"]}
     assert ".step.parts = 3" in text
     assert outcome(text, **there)[0] == 0
