@@ -182,8 +182,8 @@ def test_a_targets_machine_code_runs_there(outcome, name, emulator):
     there = {"compiler": f"{gnu}-gcc", "emulator": [emulator, "-L", f"/usr/{gnu}"]}
     assert ".step.parts = 3" in text
     assert outcome(text, **there)[0] == 0
-    status, said = outcome(replaced(text, "1, 30000}", "1, 29999}"), **there)
-    assert (status, "output, element 29999: got nan" in said) == (1, True), said
+    status, said = outcome(replaced(text, "1, 100000}", "1, 99999}"), **there)
+    assert (status, "output, element 99999: got nan" in said) == (1, True), said
 
 
 IMAGES = """
