@@ -20,7 +20,7 @@ install_packages() {
 }
 
 step "Install"
-install_packages binutils chromium gcc libgomp1 oclgrind qemu-user \
+install_packages binutils chromium gcc oclgrind qemu-user \
     gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-linux-gnueabihf libc6-dev-armhf-cross \
     g++ gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 python3 -m venv "$out/tools"

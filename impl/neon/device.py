@@ -40,9 +40,7 @@ from .kernels.panels import DEEPEST_PANEL
 from .kernels.probes import BYTE_PRODUCTS, OPERATIONS_PER_COLUMN
 from .kernels.products import FEW_ROWS, WEIGHT_BYTES
 
-BYTES_PER_THREAD = 64 * 1024  # less than this is done before another thread has woken
-LIGHT_BYTES_PER_THREAD = 256 * 1024  # the same, of a step that does little but load and store
-COSTLY_OPERATIONS = {"/", "sqrt", "rsqrt", "exp", "exp2", "log", "pow", "sin", "cos"}
+BYTES_PER_THREAD = 16 * 1024  # less than this is done before another core has heard of it
 STREAM_BYTES = 8 << 20  # an output so large would only push other data out of the cache
 STREAM_ROW_BYTES = 256  # shorter rows are mostly partial lines, which cannot be streamed
 SHORTEST_STREAMED_ROW = 128  # terms; fewer do not repay storing each sum by itself
@@ -134,17 +132,8 @@ def _bytes_touched(loop: Loop) -> int:
     return output.size * (output.itemsize + first_input.itemsize * max(reads, 1))
 
 
-def _is_light(loop: Loop) -> bool:
-    if isinstance(loop.step, Map) and loop.step.output.itemsize >= 4:
-        return not any(node.op in COSTLY_OPERATIONS for node in loop.signature.formula.nodes())
-    return isinstance(loop.step, Copy | Transpose)
-
-
 def threads_for(loop: Loop, most: int) -> int:
-    parts = _bytes_touched(loop) // BYTES_PER_THREAD
-    if parts > 1 and _is_light(loop):
-        parts = _bytes_touched(loop) // LIGHT_BYTES_PER_THREAD
-    return max(1, min(most, parts))
+    return max(1, min(most, _bytes_touched(loop) // BYTES_PER_THREAD))
 
 
 def _shares_columns(step: Tiled, parts: int) -> bool:

@@ -1,7 +1,7 @@
 """The `cpu` device on the host: LLVM loads the tile kernels, and numba runs them."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from itertools import count
 from typing import Any
 
@@ -16,7 +16,7 @@ from .device import TileDevice
 from .emit import target
 from .emit.tile import Variant
 from .frames import Compiled, with_addresses
-from .scheduler import execute
+from .scheduler import HELPERS, MOST_THREADS
 
 _LIBRARY_NUMBERS = count()  # the linker refuses a name that it has had
 
@@ -36,23 +36,27 @@ def _loaded(variant: Variant) -> Any:
 
 class CpuDevice(TileDevice, HostDevice):
     def __init__(self, threads: int) -> None:
-        self.threads = threads
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-        self.description = f"{processor_name()}, {target.INSTRUCTION_SET}, {threads} threads"
+        self.threads = min(threads, MOST_THREADS)
+        HELPERS.start(self.threads)
+        self.description = f"{processor_name()}, {target.INSTRUCTION_SET}, {self.threads} threads"
         self.details = {
             "target": target.PROCESSOR.name,
             "numba": numba.__version__,
             "llvmlite": llvmlite.__version__,
-            "threading layer": numba.threading_layer(),
             "kernels": SOURCE_HASH,
         }
+
+    def begin_benchmark(self) -> None:
+        super().begin_benchmark()
+        HELPERS.stay_awake()
 
     def function(self, variant: Variant) -> int:
         return int(_loaded(variant)[ENTRY])
 
     def link(self, steps: list[Compiled], buffers: dict[str, Any]) -> Callable[[], float]:
-        launch = partial(execute, with_addresses(steps, buffers))
-        launch.keeps_alive = buffers  # type: ignore[attr-defined]
+        frames = with_addresses(steps, buffers)
+        launch = HELPERS.launch(frames)
+        launch.keeps_alive = frames, buffers  # type: ignore[attr-defined]
         return timed(launch)
 
     def scratch(self, size: int) -> HostBuffer:

@@ -44,3 +44,11 @@ def cached(decorator: Callable[..., Any], *arguments: Any, **options: Any) -> Ca
             numba.config.CACHE_DIR = usual
 
     return decorate
+
+
+def inner(function: Function) -> Function:
+    """For what only cached functions call. It is kept as a part of them, and needs no entry from Python."""
+    compiled: Function = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(
+        function
+    )
+    return compiled

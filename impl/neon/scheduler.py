@@ -1,103 +1,139 @@
-"""Splits each step's window over threads, and walks a thread's part of it tile by tile.
+"""Hands the parts of each step to helper threads. numba's own take longer to start than a small layer runs.
 
-Only this module is compiled as parallel code; it reaches the serial tile kernels by pointer.
+A helper watches one word, its mailbox. The caller puts the address of a frame there, and does a part itself.
+Then it takes back whatever no helper has begun, so a helper that has no core holds nothing up.
 """
 
-from typing import Any
+import os
+import threading
+from collections.abc import Callable
+from functools import partial
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from opconform.reference.dtypes import Array
 
-from .emit.tile import COLUMN_AXIS, FRAME, ROW_AXIS
-from .numba_cache import cached
+from ..host import aligned_bytes
+from ..lowering.ir.loop import MAX_AXES
+from .emit.tile import FRAME
+from .intrinsics import load, nanoseconds, read, replace, sched_yield, write
+from .numba_cache import cached, inner
+from .walk import frame_at, run_part
 
-# This starts numba's threads, which defines symbols that `execute` needs. numba 0.61 and 0.62 forget to do so
-# when they load it from the cache.
-numba.get_num_threads()
+MOST_THREADS = 1024
+# How long a helper waits for more work before it sleeps, in nanoseconds. Waking takes about 50 us.
+_PATIENCE, _BENCHMARK_PATIENCE = 20_000, 5_000_000
+_TERMS_TO_WAKE_FOR = 1 << 17
+_YIELDS_AFTER = 20_000  # nanoseconds, in case the thread that is waited for needs this core
 
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _call(typing_context: Any, function: Any, arguments: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        unpacked = [builder.extract_value(values[1], i) for i in range(len(arguments))]
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in unpacked])
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), unpacked)
-        return context.get_dummy_value()
-
-    return types.void(function, arguments), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _drain_streams(typing_context: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.fence("seq_cst")
-        return context.get_dummy_value()
-
-    return types.void(), generate
+_IDLE, _ASLEEP = 0, -1  # what a mailbox holds, if not an address
+_BEGUN = 1  # is added to the address
+_MAILBOX_BYTES = 128  # two cache lines, which processors fetch together
+_BELL, _WAITS = 8, 16  # where a mailbox has the pipe that wakes its helper, and the helper's patience
+_FRAME_BYTES = FRAME.itemsize
 
 
-@cached(numba.njit)
-def _span(f: Any, axis: int, part: int) -> tuple[int, int]:
-    """The start and the end of one thread's part of an axis."""
-    extent = f.shape[axis]
-    if axis != f.split_axis:
-        return 0, extent
-    pieces = (extent + f.granule - 1) // f.granule
-    start = pieces * part // f.parts * f.granule
-    end = pieces * (part + 1) // f.parts * f.granule
-    return min(start, extent), min(end, extent)
+@inner
+def _changes(mailbox: int, held: int, patience: int) -> bool:
+    """Waits until the mailbox holds something else, or patience runs out."""
+    start = nanoseconds()
+    while load(mailbox) == held:
+        waited = nanoseconds() - start
+        if waited > patience:
+            return False
+        if waited > _YIELDS_AFTER:
+            sched_yield()
+    return True
 
 
-@cached(numba.njit)
-def _moved(at: tuple[int, ...], f: Any, axis: int, steps: int) -> tuple[int, int, int, int, int]:
-    """The operands' addresses, so many steps along an axis."""
-    by = f.strides[axis]
-    return (
-        at[0] + steps * by[0],
-        at[1] + steps * by[1],
-        at[2] + steps * by[2],
-        at[3] + steps * by[3],
-        at[4] + steps * by[4],
-    )
+@cached(numba.njit, "void(int64, int64, int64)", nogil=True)
+def _serve(mailbox: int, part: int, pipe: int) -> None:
+    ring = np.empty(1, np.uint8)
+    while True:
+        frame = load(mailbox)
+        if frame == _ASLEEP:
+            read(pipe, ring.ctypes.data, 1)
+        elif frame == _IDLE:
+            if not _changes(mailbox, _IDLE, load(mailbox + _WAITS)):
+                replace(mailbox, _IDLE, _ASLEEP)
+        elif replace(mailbox, frame, frame + _BEGUN):
+            run_part(frame, part)
+            replace(mailbox, frame + _BEGUN, _IDLE)
 
 
-@cached(numba.njit)
-def _run_part(frames: Any, step: int, part: int) -> None:
-    f = frames[step]
-    top, bottom = _span(f, ROW_AXIS, part)
-    left, right = _span(f, COLUMN_AXIS, part)
-    if top == bottom or left == right:
+@inner
+def _repays_waking(mailbox: int, frame: int) -> bool:
+    """Always in a benchmark, since the helper then stays awake for the next launch."""
+    f = frame_at(frame)
+    terms = max(f.depth, 1)
+    for axis in range(MAX_AXES):
+        terms *= f.shape[axis]
+    return bool(terms >= _TERMS_TO_WAKE_FOR or load(mailbox + _WAITS) > _PATIENCE)
+
+
+@inner
+def _post(mailbox: int, frame: int, part: int) -> None:
+    if replace(mailbox, _IDLE, frame):
         return
-    window = (np.int64(frames.ctypes.data) + step * frames.itemsize, bottom - top, right - left)
-    start = f.addresses
-    corner = _moved((start[0], start[1], start[2], start[3], start[4]), f, ROW_AXIS, top)
-    corner = _moved(corner, f, COLUMN_AXIS, left)
-    spans = _span(f, 0, part), _span(f, 1, part), _span(f, 2, part), _span(f, 3, part), _span(f, 4, part)
-    for i in range(*spans[0]):
-        for j in range(*spans[1]):
-            for k in range(*spans[2]):
-                for m in range(*spans[3]):
-                    plane = _moved(_moved(_moved(_moved(corner, f, 0, i), f, 1, j), f, 2, k), f, 3, m)
-                    for n in range(*spans[4]):
-                        _call(f.function, window + _moved(plane, f, 4, n))
-    _drain_streams()
+    if _repays_waking(mailbox, frame) and replace(mailbox, _ASLEEP, frame):
+        write(load(mailbox + _BELL), mailbox + _BELL, 1)
+    else:  # the helper sleeps on, or works for another caller
+        run_part(frame, part)
 
 
-@cached(numba.njit, parallel=True)
-def _run_parts(frames: Any, step: int) -> None:
-    for part in numba.prange(frames[step].parts):
-        _run_part(frames, step, np.int64(part))
+@inner
+def _collect(mailbox: int, frame: int, part: int) -> None:
+    if load(mailbox) == frame and replace(mailbox, frame, _IDLE):
+        run_part(frame, part)
+    else:
+        _changes(mailbox, frame + _BEGUN, np.iinfo(np.int64).max)
 
 
-@cached(numba.njit, types.void(numba.from_dtype(FRAME)[::1]), nogil=True)
-def execute(frames: Array) -> None:
-    for step in range(len(frames)):
-        if frames[step].parts > 1:
-            _run_parts(frames, step)
-        else:
-            _run_part(frames, step, np.int64(0))
+@cached(numba.njit, "void(int64, int64, int64)", nogil=True)
+def _execute(mailboxes: int, frames: int, count: int) -> None:
+    for frame in range(frames, frames + count * _FRAME_BYTES, _FRAME_BYTES):
+        parts = frame_at(frame).parts
+        for part in range(1, parts):
+            _post(mailboxes + part * _MAILBOX_BYTES, frame, part)
+        run_part(frame, numba.int64(0))
+        for part in range(1, parts):
+            _collect(mailboxes + part * _MAILBOX_BYTES, frame, part)
+
+
+_EXECUTE = _execute.get_overload(_execute.signatures[0])  # so that no call has to choose a signature
+
+
+class _Helpers:
+    """They last as long as the process."""
+
+    def __init__(self) -> None:
+        self._words = aligned_bytes(MOST_THREADS * _MAILBOX_BYTES).view("i8").reshape(MOST_THREADS, -1)
+        self._words[:] = _IDLE
+        self._words[:, _WAITS // 8] = _PATIENCE
+        self._mailboxes: int = self._words.ctypes.data
+        self._threads = 1
+        self._starting = threading.Lock()
+
+    def stay_awake(self) -> None:
+        """Between the launches of a benchmark."""
+        self._words[:, _WAITS // 8] = _BENCHMARK_PATIENCE
+
+    def start(self, threads: int) -> None:
+        with self._starting:
+            for part in range(self._threads, threads):
+                pipe, self._words[part, _BELL // 8] = os.pipe()
+                mailbox = self._words[part]  # the thread keeps it alive
+                threading.Thread(target=_help, args=(mailbox, part, pipe), daemon=True).start()
+                self._threads += 1
+
+    def launch(self, frames: Array) -> Callable[[], None]:
+        """What runs the frames. The caller keeps them alive."""
+        return partial(_EXECUTE, self._mailboxes, frames.ctypes.data, len(frames))
+
+
+def _help(mailbox: Array, part: int, pipe: int) -> None:
+    _serve(mailbox.ctypes.data, part, pipe)
+
+
+HELPERS = _Helpers()

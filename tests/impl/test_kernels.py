@@ -189,7 +189,7 @@ def test_a_plugins_own_meaning_of_a_name_is_not_lowered(device):
 @pytest.fixture
 def eager(monkeypatch):
     """Makes `cpu` use every thread and streaming stores on the smallest cases."""
-    for name in ("BYTES_PER_THREAD", "LIGHT_BYTES_PER_THREAD", "STREAM_BYTES", "STREAM_ROW_BYTES"):
+    for name in ("BYTES_PER_THREAD", "STREAM_BYTES", "STREAM_ROW_BYTES"):
         monkeypatch.setattr(cpu_module, name, 1)
 
 
@@ -283,12 +283,3 @@ def test_an_operand_for_a_few_channels_is_repeated_where_many_pixels_can_join(pi
     x, y = np.arange(3 * pixels, dtype="f4").reshape(-1, 3), np.array([0.5, 2, 7], "f4")
     assert len(lower(problem, cpu_module.ABILITIES).steps) == steps
     assert np.array_equal(open_device("cpu").configure(problem)(x=x, y=y)["output"], x - y)
-
-
-@pytest.mark.parametrize(
-    ("op", "dtype", "size", "threads"),
-    [("neg", "f32", 49152, 1), ("neg", "f32", 65536, 2), ("tanh", "f32", 49152, 6), ("neg", "f16", 49152, 3)],
-)
-def test_a_light_step_needs_more_bytes_to_repay_a_thread(op, dtype, size, threads):
-    (step,) = lower(describe(op, input=Tensor(dtype, (size,))), cpu_module.ABILITIES).steps
-    assert cpu_module.threads_for(flatten(step), 16) == threads

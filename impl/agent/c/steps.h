@@ -1,4 +1,4 @@
-/* Walks a step of the cpu kernels tile by tile, as impl/neon/scheduler.py does on the host.
+/* Walks a step of the cpu kernels tile by tile, as impl/neon/walk.py does on the host.
  * The agent includes this, and each reproducer in C has a copy. */
 #include <math.h>
 #include <stdatomic.h>
