@@ -14,9 +14,11 @@ ELEMENTS_PER_LANE = 16  # of the device, which repay a step more
 
 def map_by_channel(p: Program, formula: Formula, output: View, *inputs: View, **parameters: float) -> View:
     """As `Program.map`. Such an operand is repeated first, so that many pixels make one row."""
+    if output.size < ELEMENTS_PER_LANE * p.device.parallelism:
+        return p.map(formula, output, *inputs, **parameters)
     views = [output, *(view.broadcast(output.shape) for view in inputs)]
     axes = merge(zip(output.shape, zip(*(view.strides for view in views), strict=True), strict=True))
-    if len(axes) != 2 or output.size < ELEMENTS_PER_LANE * p.device.parallelism:
+    if len(axes) != 2:
         return p.map(formula, output, *inputs, **parameters)
     (pixels, pixel_strides), (channels, channel_strides) = axes
     run = math.gcd(pixels, MOST_PIXELS)

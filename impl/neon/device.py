@@ -27,7 +27,7 @@ from ..lowering.ir.primitives import (
     Transpose,
 )
 from ..lowering.ir.program import Abilities
-from ..lowering.ir.sliding import PANEL, Convolve, Depthwise, Sliding
+from ..lowering.ir.sliding import PANEL, Convolve, Depthwise, DepthwiseBytes, Sliding
 from ..lowering.ir.view import View
 from ..lowering.kernel import LoweredKernel
 from .emit.tile import Variant
@@ -35,6 +35,7 @@ from .frames import COLUMN_GRANULE, Compiled, frame
 from .kernels import block_digits
 from .kernels.attention import FEW_QUERIES
 from .kernels.depthwise import UNROLLED_WIDTHS
+from .kernels.depthwise_bytes import UNROLLED_SIDE
 from .kernels.outer import HEIGHT
 from .kernels.panels import DEEPEST_PANEL
 from .kernels.probes import BYTE_PRODUCTS, OPERATIONS_PER_COLUMN
@@ -97,6 +98,8 @@ def variant_for(loop: Loop) -> Variant:
         return Variant("block_panels", loop.signature)
     if isinstance(step, Attend):
         return Variant(_attention_kernel(step), loop.signature)
+    if isinstance(step, DepthwiseBytes) and step.window_height == step.window_width == UNROLLED_SIDE:
+        return Variant("unrolled_bytes", loop.signature)
     stream = (
         isinstance(step, STREAMING)
         and output.size * output.itemsize >= STREAM_BYTES

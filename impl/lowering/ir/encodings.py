@@ -64,7 +64,7 @@ def quantized(real: Expr, output: Element) -> Expr:
 
 
 def requantized(sums: Expr, multiplier: Expr) -> Expr:
-    """The codes of s32 sums times a finite multiplier, from `low` to `high` steps off the zero point."""
+    """The codes of sums times a finite multiplier, from `low` to `high` steps off the zero point."""
     low, high, zero_point = Parameter("low"), Parameter("high"), Parameter("output_zero_point", "s32")
     rounded = clamp(multiply_add(sums.to("f32"), multiplier, _ROUNDER), low + _ROUNDER, high + _ROUNDER)
     in_any_mode = _nearest_in_any_mode(clamp(sums.to("f32") * multiplier, low, high)) + zero_point

@@ -7,7 +7,7 @@ import numpy as np
 
 from opconform.reference import Problem
 from opconform.reference.arithmetic import ceil_div
-from opconform.reference.dtypes import STORAGE, Array
+from opconform.reference.dtypes import STORAGE, Array, limits
 from opconform.reference.operators import find
 
 from .elements import Element
@@ -112,6 +112,12 @@ class Program:
             scale, zero_point = self.problem[name].quantization
             parameters |= {f"{operand}_scale": scale, f"{operand}_zero_point": zero_point}
         return parameters
+
+    def output_steps(self, bounds: tuple[float, float]) -> tuple[float, float]:
+        """An activation's bounds as steps from the output's zero point, within its codes."""
+        scale, zero_point = self.problem["output"].quantization
+        least, most = (code - zero_point for code in limits(self.problem["output"].dtype))
+        return max(bounds[0] / scale, least), min(bounds[1] / scale, most)
 
     def rescaling(self, name: str) -> dict[str, float]:
         """The parameters by which a reduction takes the codes of an input to those of the output."""

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from opconform.reference.dtypes import INTEGER, limits
 
 from ..few_channels import map_by_channel
-from ..ir.elements import bit_width
-from ..ir.expression import Expr, Parameter, clamp, is_nan, power, where
-from ..ir.formula import FORMULAS, formula
+from ..ir.elements import Element, bit_width
+from ..ir.encodings import centered, requantized
+from ..ir.expression import Expr, Input, Parameter, clamp, is_nan, multiply_add, power, where
+from ..ir.formula import FORMULAS, formula, typed_formula
 from ..ir.program import Lowering, Program
 from .elementwise import by_formula
 from .products import ACTIVATIONS
@@ -49,6 +50,16 @@ def sub(x: Expr, y: Expr) -> Expr:
 @formula
 def mul(x: Expr, y: Expr) -> Expr:
     return _limited(_wrapping(operator.mul, x, y))
+
+
+@typed_formula
+def add_codes(output: Element, x: Input, y: Input) -> Expr:
+    return requantized(multiply_add(centered(y), Parameter("y_factor"), centered(x)), Parameter("factor"))
+
+
+@typed_formula
+def multiply_codes(output: Element, x: Input, y: Input) -> Expr:
+    return requantized(centered(x) * centered(y), Parameter("factor"))
 
 
 @formula
@@ -94,7 +105,29 @@ def leaky_relu(x: Expr) -> Expr:
     return where(x >= 0, x, x * Parameter("alpha"))
 
 
+def _has_moderate_scales(p: Program) -> bool:
+    """Such that no ratio of them overflows."""
+    scales = (tensor.scale for tensor in p.problem.tensors.values())
+    return all(isinstance(scale, float) and 2**-30 < scale < 2**30 for scale in scales)
+
+
+def _on_codes(p: Program) -> None:
+    """With the scales folded together, which halves the work."""
+    x_scale, y_scale, scale = (p.problem[name].quantization[0] for name in ("x", "y", "output"))
+    if p.problem.op == "mul":
+        on_codes, factors = multiply_codes, {"factor": x_scale * y_scale / scale}
+    else:
+        sign = -1 if p.problem.op == "sub" else 1
+        on_codes, factors = add_codes, {"factor": x_scale / scale, "y_factor": sign * y_scale / x_scale}
+    low, high = p.output_steps(ACTIVATIONS[p.attrs["activation"]])
+    parameters = factors | {"low": low, "high": high} | p.quantization("x", "y")
+    map_by_channel(p, on_codes, p["output"], p["x"], p["y"], **parameters)
+
+
 def _activated(p: Program) -> None:
+    if _has_moderate_scales(p):
+        _on_codes(p)
+        return
     low, high = ACTIVATIONS[p.attrs["activation"]]
     dtype = p["output"].dtype
     if dtype in INTEGER:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from opconform.reference.arithmetic import round_up
-from opconform.reference.dtypes import limits
 
 from ..ir.elements import Element
 from ..ir.encodings import requantized
@@ -89,7 +88,7 @@ def quantized_coding(
         np.broadcast_to(x.ravel(), filters) for x in p.problem[weights].channel_quantization
     )
     multipliers = np.minimum(scale * scales / output_scale, LARGEST_MULTIPLIER)
-    least, most = (code - output_zero_point for code in limits(p["output"].dtype))
+    low, high = p.output_steps(bounds)
     return Coding(
         p.constant("s32", zero_points.astype("i4")),
         symmetric=bool(np.all(zero_points == SIGN_SHIFTS[p[weights].codes().dtype])),
@@ -97,8 +96,8 @@ def quantized_coding(
         zero_point=zero_point,
         bias=p["bias"] if "bias" in p.problem.inputs else None,
         multipliers=p.constant("f32", multipliers.astype("f4")),
-        low=max(bounds[0] / output_scale, least),
-        high=min(bounds[1] / output_scale, most),
+        low=low,
+        high=high,
         output_zero_point=output_zero_point,
     )
 

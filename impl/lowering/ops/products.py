@@ -34,6 +34,7 @@ UNBOUNDED = (-math.inf, math.inf)
 ACTIVATIONS = {"none": UNBOUNDED, "relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
 LONGEST_PRODUCT = 8192  # with four lanes or more, this keeps a float sum under 4096 additions deep
 MANY_ROWS = 512  # which repay packing weights in memory at each launch
+FEW_UNITS = 8  # columns of a product, which one vector holds
 DEEPEST_PACKED = 1024  # levels of a panel, so that it and the next fit a second-level cache
 # For a product that is too small to fill a GPU. These were measured on an H200.
 TILE = 64  # rows and columns of one work-group
@@ -310,11 +311,16 @@ def _into_tiles(p: Program, weights: View) -> None:
     output, (height, width) = p["output"], p["input"].shape[1:3]
     filters, down, across, _ = p["weights"].shape
     units = across * filters
-    bias = p.packed("f32", [units])
-    p.map(cast, bias.unfold(0, across, filters), bias_or_zeros(p, output.dtype))
+    bias = p.packed("f32", [down * units])
+    p.map(cast, bias.unfold(0, down * across, filters), bias_or_zeros(p, output.dtype))
+    tiles = output.unfold(1, height, down).part(3, 0, width, across).part(4, 0, units).permute(0, 1, 3, 2, 4)
+    if down * units <= FEW_UNITS:  # all rows of taps together take no longer than one
+        products = p.temporary(output.dtype, (*p["input"].shape[:3], down * units))
+        p.copy(tiles, float_matmul(p, products, p["input"], weights, bias).unfold(3, down, units))
+        return
     for i in range(down):
-        tiles = output.part(1, i, height, down).part(2, 0, width, across).part(3, 0, units)
-        float_matmul(p, tiles, p["input"], weights.part(0, i * units, units), bias)
+        row_of_taps = weights.part(0, i * units, units)
+        float_matmul(p, tiles.restride(3, i), p["input"], row_of_taps, bias.part(0, 0, units))
 
 
 def transpose_conv(p: Program) -> None:

@@ -2,8 +2,9 @@
 
 from llvmlite import binding, ir
 
+from .control import Variable
 from .target import FEATURES, IS_X86, PROCESSOR, REGISTER_BYTES
-from .vector import BUILDER, Value, call, constant, joined, llvm_type
+from .vector import BUILDER, Value, call, constant, intrinsic, joined, llvm_type
 
 HAS_VNNI = IS_X86 and ("avx512vnni" in FEATURES or ("avxvnni" in FEATURES and REGISTER_BYTES == 32))
 HAS_DOT = HAS_VNNI or "dotprod" in FEATURES
@@ -37,11 +38,39 @@ def pair_sums(left: Value, right: Value) -> Value:
     return Value(call(f"llvm.x86.{_PMADDWD[lanes]}", llvm_type("s32", lanes), left.ir, right.ir), "s32")
 
 
-def add_product(total: Value, left: Value, right: Value) -> Value:
-    """Of s32 lanes whose factors fit in s16, which x86 multiplies faster."""
-    if not IS_X86:
-        return total + left * right
-    return total + pair_sums(left.view("s16"), (right & 0xFFFF).view("s16"))
+def _by_halves(lanes: int) -> list[int]:
+    """In each register of s16, the lower four of every eight lanes and then the upper, as x86 unpacks them."""
+    return sorted(range(lanes), key=lambda lane: (lane // (REGISTER_BYTES // 2), lane & 4))
+
+
+class TwoProducts:
+    """Sums in s32, to each lane of which two products are added at a time. Their factors fit in s16."""
+
+    def __init__(self, start: Value) -> None:
+        self._totals = Variable(start.shuffle(_by_halves(start.lanes)) if IS_X86 else start)
+
+    @staticmethod
+    def paired(first: Value, second: Value) -> Value:
+        lanes = first.lanes
+        if not IS_X86:
+            return joined([first.to("s16"), second.to("s16")])
+        # Without the fence LLVM would interleave bytes before it widens them, which takes twice the shuffles.
+        a, b = (intrinsic("arithmetic.fence", x.to("s16").view("f32")).view("s16") for x in (first, second))
+        return a.shuffle([lane + side for lane in _by_halves(lanes) for side in (0, lanes)], b)
+
+    def add(self, first: Value, second: Value, paired_factors: Value) -> None:
+        paired, lanes = self.paired(first, second), first.lanes
+        if IS_X86:
+            self._totals.set(self._totals.get() + pair_sums(paired, paired_factors))
+            return
+        products = paired.to("s32") * paired_factors.to("s32")
+        for half in (range(lanes), range(lanes, 2 * lanes)):
+            self._totals.set(self._totals.get() + products.shuffle(half))
+
+    def totals(self) -> Value:
+        totals = self._totals.get()
+        order = _by_halves(totals.lanes)
+        return totals.shuffle(map(order.index, range(totals.lanes))) if IS_X86 else totals
 
 
 def evens_and_odds(codes: Value) -> tuple[Value, Value]:

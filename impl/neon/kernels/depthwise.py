@@ -1,4 +1,4 @@
-"""The tile kernel of depthwise convolutions, which keeps a few pixels' sums in registers."""
+"""The tile kernel of depthwise convolutions on floats, which keeps a few pixels' sums in registers."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -6,59 +6,41 @@ from itertools import pairwise, product
 from operator import and_
 
 from ...lowering.ir.primitives import LONGEST_CHAIN
-from ...lowering.ir.sliding import BIAS
 from ..emit.control import Variable, either, loop, when
-from ..emit.dots import add_product
 from ..emit.memory import LINE, load, prefetch, prefetch_partial_line, stack, store
 from ..emit.outbox import CAPACITY, Outbox
 from ..emit.tile import LANES, Tile
 from ..emit.vector import Value, at_most, clamp, constant, intrinsic, where
-from .sliding import Window, extents, filter_field, for_byte_output
+from .sliding import Window, extents
 
 PIXELS = 4  # that share each load of the weights
 FRESH_AHEAD = 5120  # bytes, past a few wide pixels
-UNROLLED_WIDTHS = (3, 5)  # of windows on floats; in their kernels, neighbours share loads of the image
+UNROLLED_WIDTHS = (3, 5)  # of windows; in their kernels, neighbours share loads of the image
 UNROLLED_STRIDES = (1, 2)
 
 
 class _Sums:
-    """Of some channels of each pixel. In bytes, the image's zero point is taken off at the end, for as many
-    weights as met the image."""
+    """Of some channels of each pixel."""
 
     def __init__(self, t: Tile, pixels: int, x: Value, lanes: int, count: Value | None) -> None:
         self._t, self._x, self._lanes, self._count = t, x, lanes, count
-        self._is_float = t["source"].element.kind == "float"
-        zero = constant(0, "s32", lanes)
-        start = load(t["bias"].address + x * 4, "f32", lanes) if self._is_float else zero
-        self._totals = [Variable(start) for _ in range(pixels)]
-        self._weight_sum = Variable(zero)
+        bias = load(t["bias"].address + x * 4, "f32", lanes)
+        self._totals = [Variable(bias) for _ in range(pixels)]
 
     def cell(self, pixel_address: Value) -> Value:
         source = self._t["source"]
         return source.read(pixel_address + self._x * source.itemsize, self._lanes, self._count)
 
-    def take_weights(self, tap_address: Value) -> Value:
-        """Once for each tap."""
-        weights = load(tap_address + self._x * 4, "f32" if self._is_float else "s32", self._lanes)
-        if not self._is_float:
-            self._weight_sum.set(self._weight_sum.get() + weights)
-        return weights
+    def weights(self, tap_address: Value) -> Value:
+        return load(tap_address + self._x * 4, "f32", self._lanes)
 
     def add(self, pixel: int, cell: Value, weights: Value) -> None:
         total = self._totals[pixel]
-        if self._is_float:
-            total.set(intrinsic("fmuladd", cell, weights, total.get()))
-        else:
-            total.set(add_product(total.get(), cell, weights))
+        total.set(intrinsic("fmuladd", cell, weights, total.get()))
 
     def results(self) -> list[Value]:
-        t, totals = self._t, [total.get() for total in self._totals]
-        if self._is_float:
-            return [clamp(total, t.parameters["low"], t.parameters["high"]) for total in totals]
-        bias = (
-            filter_field(t, BIAS, self._x, self._lanes) - self._weight_sum.get() * t.parameters["zero_point"]
-        )
-        return [for_byte_output(t, total + bias, self._x) for total in totals]
+        low, high = self._t.parameters["low"], self._t.parameters["high"]
+        return [clamp(total.get(), low, high) for total in self._totals]
 
 
 class _Taps:
@@ -84,7 +66,7 @@ class _Taps:
 
     def add_all(self, corners: list[Value], sums: _Sums) -> None:
         with loop(self._pairs, self._pairs + self.count.get() * 16, 16) as pair:
-            tap, weights = load(pair, "s64"), sums.take_weights(load(pair + 8, "s64"))
+            tap, weights = load(pair, "s64"), sums.weights(load(pair + 8, "s64"))
             for pixel, corner in enumerate(corners):
                 sums.add(pixel, sums.cell(corner + tap), weights)
 
@@ -93,9 +75,7 @@ def _add_rows(t: Tile, first: Window, width: int, stride: int, sums: _Sums) -> N
     """For evenly spaced windows with whole rows of taps. Each sum has the order that `_Taps` gives it."""
     weights, steps = t["weights"], t.parameters
     with loop(first.top, first.bottom, short=True) as i:
-        taps = [
-            sums.take_weights(weights.address + (i * width + j) * weights.depth_stride) for j in range(width)
-        ]
+        taps = [sums.weights(weights.address + (i * width + j) * weights.depth_stride) for j in range(width)]
         for column in range((PIXELS - 1) * stride + width):
             cell = sums.cell(first.corner + i * steps["row_step"] + steps["column_step"] * column)
             for pixel in range(PIXELS):
