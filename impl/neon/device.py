@@ -30,6 +30,7 @@ from ..lowering.ir.program import Abilities
 from ..lowering.ir.sliding import PANEL, Convolve, Depthwise, DepthwiseBytes, Sliding
 from ..lowering.ir.view import View
 from ..lowering.kernel import LoweredKernel
+from .emit.tables import HAS_TABLES
 from .emit.tile import Variant
 from .frames import COLUMN_GRANULE, Compiled, frame
 from .kernels import block_digits
@@ -45,6 +46,7 @@ BYTES_PER_THREAD = 16 * 1024  # less than this is done before another core has h
 STREAM_BYTES = 8 << 20  # an output so large would only push other data out of the cache
 STREAM_ROW_BYTES = 256  # shorter rows are mostly partial lines, which cannot be streamed
 SHORTEST_STREAMED_ROW = 128  # terms; fewer do not repay storing each sum by itself
+SHORTEST_BY_TABLE = 1024  # codes in a row
 SHORT_TILE = 8  # rows; fewer do not repay the call
 ABILITIES = Abilities(parallelism=256, takes_panels=True)  # so many columns keep the vector units busy
 # These can write past the cache.
@@ -88,6 +90,12 @@ def _written_run(loop: Loop) -> int:
     return loop.depth if loop.step.writes_depth else loop.columns
 
 
+def _repays_a_table(loop: Loop) -> bool:
+    if not (HAS_TABLES and isinstance(loop.step, Map) and loop.columns >= SHORTEST_BY_TABLE):
+        return False
+    return [view.element.kind for view in loop.views] == ["quantized", "quantized"]
+
+
 def variant_for(loop: Loop) -> Variant:
     step, output = loop.step, loop.step.output
     if isinstance(step, MatMul):
@@ -107,7 +115,7 @@ def variant_for(loop: Loop) -> Variant:
     )
     if isinstance(step, Depthwise) and step.window_width in UNROLLED_WIDTHS:
         return Variant(f"depthwise{step.window_width}", loop.signature, stream)
-    return Variant(step.name, loop.signature, stream)
+    return Variant("table" if _repays_a_table(loop) else step.name, loop.signature, stream)
 
 
 def _bytes_touched(loop: Loop) -> int:
@@ -167,6 +175,13 @@ def _with_long_tiles(loop: Loop) -> Loop:
     )
 
 
+def _in_the_order_of_reading(loop: Loop) -> Loop:
+    """A large copy's tiles follow its source, whose lines would otherwise be fetched in several passes."""
+    *outer, rows, columns = zip(loop.shape, loop.strides, strict=True)
+    axes = [*sorted(outer, key=lambda axis: -abs(axis[1][1])), rows, columns]
+    return loop._replace(shape=tuple(extent for extent, _ in axes), strides=tuple(by for _, by in axes))
+
+
 class CpuKernel(LoweredKernel[Compiled]):
     _device: "TileDevice"
 
@@ -182,10 +197,12 @@ class CpuKernel(LoweredKernel[Compiled]):
         return variant
 
     def _compile(self, loop: Loop) -> Compiled:
-        function = self._device.function(self._variant(loop))
+        variant, walked = self._variant(loop), _with_long_tiles(loop)
+        if variant.stream and isinstance(loop.step, Copy) and len(loop.shape) > 3:
+            walked = _in_the_order_of_reading(walked)
         parts = threads_for(loop, self._device.threads)
         by_columns = isinstance(loop.step, Tiled) and _shares_columns(loop.step, parts)
-        return loop, frame(_with_long_tiles(loop), function, parts, by_columns, _granule(loop.step))
+        return loop, frame(walked, self._device.function(variant), parts, by_columns, _granule(loop.step))
 
     def _link(self, steps: list[Compiled], buffers: dict[str, Any]) -> Callable[[], float]:
         return self._device.link(steps, buffers)

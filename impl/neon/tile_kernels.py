@@ -32,6 +32,7 @@ TILE_KERNELS: dict[str, Callable[[Tile], None]] = {
     "gather": movement.gather,
     "search": movement.search,
     "map": elementwise.map_rows,
+    "table": elementwise.map_by_table,
     "rows": reductions.rows,
     "columns": reductions.columns,
     "top_k": reductions.top_k,

@@ -23,6 +23,7 @@ from .expression import (
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer, ties to even, in the low bits
 _ROUNDER_BITS = 0x4B400000
 _INFINITY_BITS = 0x7F800000
+GREATEST_FACTOR = 2.0**100  # a finite one, as `requantized` needs, that saturates as any greater one would
 _S32_MAX = 0x7FFFFFFF
 
 

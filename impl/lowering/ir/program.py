@@ -11,6 +11,7 @@ from opconform.reference.dtypes import STORAGE, Array, limits
 from opconform.reference.operators import find
 
 from .elements import Element
+from .encodings import GREATEST_FACTOR
 from .formula import Formula, Reduction, input_names
 from .primitives import Copy, Map, Step
 from .view import View
@@ -122,7 +123,8 @@ class Program:
     def rescaling(self, name: str) -> dict[str, float]:
         """The parameters by which a reduction takes the codes of an input to those of the output."""
         (scale, zero_point), output = self.problem[name].quantization, self.problem["output"].quantization
-        return {"zero_point": zero_point, "factor": scale / output[0], "output_zero_point": output[1]}
+        factor = min(scale / output[0], GREATEST_FACTOR)
+        return {"zero_point": zero_point, "factor": factor, "output_zero_point": output[1]}
 
 
 Lowering = Callable[[Program], None]  # adds the steps of one operator

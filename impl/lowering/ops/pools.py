@@ -9,7 +9,7 @@ from opconform.reference.arithmetic import ceil_div
 from opconform.reference.dtypes import Array, limits
 
 from ..ir.elements import Element
-from ..ir.encodings import code_of
+from ..ir.encodings import requantized
 from ..ir.expression import Expr, Input, Parameter, at_least, clamp
 from ..ir.formula import Reduction
 from ..ir.pixels import SHARE, Pool, pixels_as_depth, tap_table
@@ -28,7 +28,7 @@ WIDE_PIXEL = 128  # channels, from which a global pool is better read a whole pi
 def _finished(value: Expr, output: Element) -> Expr:
     """Of a float or, for a quantized output, of a distance from the input's zero point."""
     if output.kind == "quantized":
-        return code_of(clamp(value * Parameter("factor"), Parameter("low"), Parameter("high")), output)
+        return requantized(value, Parameter("factor"))
     return clamp(value, Parameter("low"), Parameter("high"))
 
 
@@ -112,8 +112,8 @@ def _add_pass(
         for axis, each in enumerate(windows, 1)
     )
     down, across = windows
-    scale, _ = p.problem["output"].quantization
-    parameters = p.rescaling("input") | {"low": bounds[0] / scale, "high": bounds[1] / scale}
+    low, high = p.output_steps(bounds) if output.element.kind == "quantized" else bounds
+    parameters = p.rescaling("input") | {"low": low, "high": high}
     parameters |= {"row_step": down.step * image.strides[1], "column_step": across.step * image.strides[2]}
     source, cells = pixels_as_depth(image, output), down.longest * across.longest
     return p.add(Pool(output, source, row_taps, column_taps, reduction, parameters, cells))
@@ -147,6 +147,8 @@ def _pool(reduction: Reduction, p: Program) -> None:
         shape = (output.shape[0], len(rows.firsts), len(columns.firsts), output.shape[3])
         partials = p.temporary(p.partial_dtype(reduction, image.element), shape)
         image = _add_pass(p, reduction, partials, image, (rows, columns), UNBOUNDED)
+    if reduction.selects and is_plain:
+        output = output.codes()
     _add_pass(p, reduction, output, image, (down, across), ACTIVATIONS[p.attrs["activation"]])
 
 

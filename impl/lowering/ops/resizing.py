@@ -5,13 +5,14 @@ import numpy as np
 from opconform.reference.dtypes import Array
 
 from ..ir.elements import Element
-from ..ir.encodings import code_of
+from ..ir.encodings import requantized
 from ..ir.expression import Expr, Input, Parameter
 from ..ir.pixels import Blend, pixels_as_depth, tap_table
 from ..ir.primitives import Gather
 from ..ir.program import Lowering, Program
 from ..ir.view import View
 from .conversions import is_requantized, requantizing_copy
+from .products import UNBOUNDED
 from .reductions import Sum
 
 
@@ -27,7 +28,7 @@ class Weighted(Sum):
         return x - Parameter("zero_point", "s32") if x.element.kind == "quantized" else x
 
     def finish(self, total: Expr, output: Element) -> Expr:
-        return code_of(total * Parameter("factor"), output) if output.kind == "quantized" else total
+        return requantized(total, Parameter("factor")) if output.kind == "quantized" else total
 
 
 WEIGHTED = Weighted()
@@ -75,7 +76,10 @@ def resize(p: Program) -> None:
         _nearest(p)
     else:
         output, taps = p["output"], (_blended_cells(p, 1), _blended_cells(p, 2))
-        p.add(Blend(output, pixels_as_depth(p["input"], output), *taps, WEIGHTED, p.rescaling("input")))
+        parameters = p.rescaling("input")
+        if output.element.kind == "quantized":
+            parameters["low"], parameters["high"] = p.output_steps(UNBOUNDED)
+        p.add(Blend(output, pixels_as_depth(p["input"], output), *taps, WEIGHTED, parameters))
 
 
 LOWERINGS: dict[str, Lowering] = {"resize": resize}

@@ -39,7 +39,7 @@ def pair_sums(left: Value, right: Value) -> Value:
 
 
 def _by_halves(lanes: int) -> list[int]:
-    """In each register of s16, the lower four of every eight lanes and then the upper, as x86 unpacks them."""
+    """As x86 unpacks a register of s16: the lower four of every eight lanes, and then the upper."""
     return sorted(range(lanes), key=lambda lane: (lane // (REGISTER_BYTES // 2), lane & 4))
 
 

@@ -171,8 +171,12 @@ def write_row(
     lanes: int,
     stream: bool,
     produce: Callable[[Value, Value | None], Value],
+    produce_pair: Callable[[Value], Value] | None = None,
 ) -> None:
-    """Fill a row with `produce(position, count)`. Streaming starts where the row reaches alignment."""
+    """Fill a row with `produce(position, count)`, or two vectors at a time as far as `produce_pair` can.
+
+    Streaming starts where the row reaches alignment.
+    """
 
     def write(position: Value, count: Value | None) -> None:
         store(address + position * itemsize, produce(position, count), count, stream)
@@ -182,4 +186,9 @@ def write_row(
         head = at_most(elements_to_alignment(address, itemsize, min(LINE, lanes * itemsize)), length)
         with when(head > 0):
             write(constant(0), head)
-    sweep(head, length, lanes, write)
+    if produce_pair:
+        end = head + (length - head & -2 * lanes)
+        with loop(head, end, 2 * lanes, short=True) as position:
+            store(address + position * itemsize, produce_pair(position), stream=stream)
+        head = end
+    sweep(head, length, lanes, write, short=True)

@@ -99,7 +99,8 @@ def depthwise_bytes(t: Tile, side: int | None = None) -> None:
                 with band.along_taps(16) as at:
                     cells = (load(entries + at + 8 * i, "s64") + offset for i in range(2))
                     weights = load(paired + at * (lanes // 4), "s16", 2 * lanes)
-                    sums.add(*(source.load(cell, lanes, count) for cell in cells), weights)
+                    one, other = (source.load(cell, lanes, count) for cell in cells)
+                    sums.add(one, other, weights)
                 results = t.for_output(for_byte_output(t, sums.totals(), x))
                 target = output.row(top + number) + x * output.itemsize
                 store(target, results, count)

@@ -1,9 +1,11 @@
-"""The tile kernel of every formula."""
+"""The tile kernels of every formula."""
 
 from ..emit.control import loop
-from ..emit.memory import LINE, write_row
+from ..emit.memory import LINE, stack, store, write_row
+from ..emit.tables import Table
+from ..emit.target import IS_X86, REGISTER_BYTES
 from ..emit.tile import LANES, RowReader, Tile
-from ..emit.vector import Value
+from ..emit.vector import Value, joined, lane_numbers
 
 
 def map_rows(t: Tile) -> None:
@@ -17,8 +19,30 @@ def map_rows(t: Tile) -> None:
             name: RowReader(operand, y, lanes, prefetches=t.stream) for name, operand in inputs.items()
         }
 
-        def produce(position: Value, count: Value | None) -> Value:
-            values = {name: reader.read(position, count) for name, reader in readers.items()}
+        def produce(position: Value, count: Value | None, vectors: int = 1) -> Value:
+            values = {
+                name: joined([reader.read(position + i * lanes, count) for i in range(vectors)])
+                for name, reader in readers.items()
+            }
             return t.for_output(t.evaluate(t.signature.formula, **values))
 
-        write_row(output.row(y), t.columns, output.itemsize, lanes, t.stream, produce)
+        # So few lanes are only one or two registers there, and a long formula would wait for itself.
+        pair = (lambda position: produce(position, None, 2)) if IS_X86 and lanes == LANES else None
+        write_row(output.row(y), t.columns, output.itemsize, lanes, t.stream, produce, pair)
+
+
+def map_by_table(t: Tile) -> None:
+    """Of one byte to one byte. The formula is worked out once for each code."""
+    (_, output), (name, source) = t.operands.items()
+    entries = stack(256)
+    with loop(0, 256, LANES, short=True) as first:
+        codes = (lane_numbers(LANES) + first.to("s32")).to(source.element.stored).to(source.element.register)
+        store(entries + first, t.for_output(t.evaluate(t.signature.formula, **{name: codes})))
+    table = Table(entries)
+    with loop(0, t.rows) as y:
+        reader = RowReader(source, y, REGISTER_BYTES, prefetches=t.stream)
+
+        def produce(position: Value, count: Value | None) -> Value:
+            return table[reader.read(position, count)]
+
+        write_row(output.row(y), t.columns, 1, REGISTER_BYTES, t.stream, produce)

@@ -7,6 +7,7 @@ from ..emit.memory import (
     AHEAD,
     LINE,
     elements_to_alignment,
+    load,
     move_bytes,
     prefetch,
     prefetch_partial_line,
@@ -19,6 +20,8 @@ from ..emit.vector import Value, at_most, constant, joined, where
 
 SHORT_ROW = 512  # bytes; such a row is mostly head and tail
 STAGED_ROWS = 16
+PERMUTED_STEPS = (-1, 2, 3, 4)
+TINY_PIECES = (1, 2, 4, 8)  # bytes
 SEARCHES = 32  # that go side by side
 RowAddress = Callable[[Value], Value]  # of the source, for a row of the output
 
@@ -86,6 +89,15 @@ def _copy_short_rows(t: Tile, source_of: RowAddress, upcoming: RowAddress | None
             _write_run(t, output.row(top), rows * t.columns, staged)
 
 
+def _copy_tiny_rows(t: Tile) -> None:
+    """Each as its first and its last piece. The size of those is chosen once for all rows."""
+    output, source, size = t["output"], t["source"], _row_bytes(t)
+    for piece in (piece for piece in TINY_PIECES if piece >= output.itemsize):
+        with when((size >= piece) & (size < 2 * piece)), loop(0, t.rows, short=True) as y:
+            for offset in (0, size - piece):
+                store(output.row(y) + offset, load(source.row(y) + offset, "u8", piece))
+
+
 def _strided_row(t: Tile, y: Value, start: Value | int = 0) -> None:
     output, source = t["output"], t["source"]
     with loop(start, t.columns) as x:
@@ -93,7 +105,7 @@ def _strided_row(t: Tile, y: Value, start: Value | int = 0) -> None:
 
 
 def _permuted_row(t: Tile, y: Value, step: int) -> None:
-    """Steps of -1 and 2, by whole loads and a shuffle that never reach past the last element."""
+    """One of the `PERMUTED_STEPS`, by whole loads and a shuffle that never reach past the last element."""
     source, itemsize = t["source"], t["source"].itemsize
     lanes = LINE // itemsize
     target, row = t["output"].row(y), source.row(y)
@@ -110,10 +122,11 @@ def _permuted_row(t: Tile, y: Value, step: int) -> None:
         if step < 0:
             vector = source.load(first - (lanes - 1) * itemsize, lanes).shuffle(reversed(range(lanes)))
         else:
-            # The second load starts on the last element of the first, so its odd lanes are wanted.
-            second = source.load(first + (lanes - 1) * itemsize, lanes)
-            wanted = [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)]
-            vector = source.load(first, lanes).shuffle(wanted, second)
+            # The second half's load is moved back, so that it ends on the last element.
+            half = step * lanes // 2
+            second = source.load(first + (half - step + 1) * itemsize, half)
+            wanted = [*range(0, half, step), *range(half + step - 1, 2 * half, step)]
+            vector = source.load(first, half).shuffle(wanted, second)
         store(target + x * itemsize, vector, stream=t.stream)
     _strided_row(t, y, end)
 
@@ -122,17 +135,20 @@ def copy(t: Tile) -> None:
     output, source = t["output"], t["source"]
     step = source.column_stride // source.itemsize
     ahead = where(t.rows > 1, _rows_ahead(t) * source.row_stride, AHEAD)
-    with when(step.equals(1)), either(_moves_rows_in_pieces(t)) as (short, long):
+    is_tiny = _row_bytes(t) < 2 * max(TINY_PIECES)
+    with when(step.equals(1) & is_tiny):
+        _copy_tiny_rows(t)
+    with when(step.equals(1) & is_tiny.equals(0)), either(_moves_rows_in_pieces(t)) as (short, long):
         with short:
             _copy_short_rows(t, source.row, (lambda y: source.row(y) + ahead) if t.stream else None)
         with long, loop(0, t.rows) as y:
             _copy_long_row(t, y, source.row(y), source.row(y) + ahead)
     with when(step.equals(0)), loop(0, t.rows) as y:
         _fill_row(t, output.row(y), source.load(source.row(y)))
-    for permuted in (-1, 2):
+    for permuted in PERMUTED_STEPS:
         with when(step.equals(permuted)), loop(0, t.rows) as y:
             _permuted_row(t, y, permuted)
-    with when((step < -1) | (step > 2)), loop(0, t.rows) as y:
+    with when((step < -1) | (step > max(PERMUTED_STEPS))), loop(0, t.rows) as y:
         _strided_row(t, y)
 
 

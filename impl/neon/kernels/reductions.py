@@ -12,6 +12,7 @@ from ..emit.vector import Value, at_least, at_most, constant, intrinsic, lane_nu
 
 UNROLL = 4  # independent accumulators, or rows in flight, to hide the latency of an addition
 SEGMENT_BYTES = 16384  # of column accumulators, which should stay in the first-level cache
+ARG_BLOCK = 128  # terms
 MAX_BLOCKS = 256  # of a top-k row
 LEAST_KEY, GREATEST_KEY = -(2**63), 2**63 - 1
 
@@ -40,6 +41,37 @@ def _positions(first: Value) -> Value:
     return lane_numbers(LANES, "u32") + first.to("u32")
 
 
+def _best_order(source: Operand, address: Value, length: Value, *flip: Value) -> Value:
+    """The greatest `ordering` of whole vectors.
+
+    Among the bits of floats, the greatest and the least value and any NaN are each the greatest or the least
+    signed integer, or the greatest unsigned one. Those are far quicker to find.
+    """
+    first = source.read(address, LANES)
+    names = ("smax", "smin", "umax") if first.dtype == "f32" else ("smax", "smin") if flip else ("smax",)
+    extremes = {name: Variable(first.view("s32")) for name in names}
+    with loop(address, address + length * source.itemsize, LANES * source.itemsize) as vector:
+        prefetch(vector + AHEAD)
+        bits = source.read(vector, LANES).view("s32")
+        for name, extreme in extremes.items():
+            extreme.set(intrinsic(name, extreme.get(), bits))
+    orders = (apply(ordering, extreme.get().view(first.dtype), *flip) for extreme in extremes.values())
+    return reduce(partial(intrinsic, "smax"), orders).across(partial(intrinsic, "smax"))
+
+
+def _block_of_the_winner(t: Tile, row: Value) -> tuple[Value, Value]:
+    """From where to where an `arg` reduction must look at positions too. The last block overlaps."""
+    source, best, start = t["source"], Variable(constant(LEAST_KEY)), Variable(constant(0))
+    is_long = t.depth >= 2 * ARG_BLOCK
+    with when(is_long), loop(0, t.depth, ARG_BLOCK, short=True) as wanted:
+        first = at_most(wanted, t.depth - ARG_BLOCK)
+        address = row + first * source.itemsize
+        order = _best_order(source, address, constant(ARG_BLOCK), t.parameters["flip"]).to("s64")
+        start.set(where(order > best.get(), first, start.get()))
+        best.set(at_least(best.get(), order))
+    return start.get(), where(is_long, start.get() + ARG_BLOCK, t.depth)
+
+
 def rows(t: Tile) -> None:
     reducer = _Reducer(t)
     source = t["source"]
@@ -56,12 +88,13 @@ def rows(t: Tile) -> None:
                 term = where(first_lanes(count, LANES), term, reducer.identity)
             total.set(reducer.combine(total.get(), term))
 
-        unrolled = t.depth & -(UNROLL * LANES)
-        with loop(0, unrolled, UNROLL * LANES) as position:
+        start, end = _block_of_the_winner(t, row) if "flip" in t.parameters else (constant(0), t.depth)
+        unrolled = start + (end - start & -(UNROLL * LANES))
+        with loop(start, unrolled, UNROLL * LANES) as position:
             for i, total in enumerate(totals):
                 add(total, position + i * LANES, None)
         total = Variable(reduce(reducer.combine, (total.get() for total in totals)))
-        sweep(unrolled, t.depth, LANES, partial(add, total))
+        sweep(unrolled, end, LANES, partial(add, total))
         store(t["output"].row(y), reducer.finish(total.get().across(reducer.combine)))
 
 
@@ -99,24 +132,6 @@ def columns(t: Tile) -> None:
         with loop(unrolled, t.depth) as level:
             sweep(start, stop, LANES, partial(add, [level]))
         sweep(start, stop, LANES, finish)
-
-
-def _best_order(source: Operand, address: Value, length: Value) -> Value:
-    """The greatest `ordering` of whole vectors.
-
-    Among the bits of floats, the greatest value is the greatest or else the least signed integer, and a
-    negative NaN is the greatest unsigned one. Those are far quicker to find.
-    """
-    first = source.read(address, LANES)
-    names = ("smax", "smin", "umax") if first.dtype == "f32" else ("smax",)
-    extremes = {name: Variable(first.view("s32")) for name in names}
-    with loop(address, address + length * source.itemsize, LANES * source.itemsize) as vector:
-        prefetch(vector + AHEAD)
-        bits = source.read(vector, LANES).view("s32")
-        for name, extreme in extremes.items():
-            extreme.set(intrinsic(name, extreme.get(), bits))
-    orders = (apply(ordering, extreme.get().view(first.dtype)) for extreme in extremes.values())
-    return reduce(partial(intrinsic, "smax"), orders).across(partial(intrinsic, "smax"))
 
 
 def top_k(t: Tile) -> None:
