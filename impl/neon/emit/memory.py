@@ -192,3 +192,13 @@ def write_row(
             store(address + position * itemsize, produce_pair(position), stream=stream)
         head = end
     sweep(head, length, lanes, write, short=True)
+
+
+def stream_bytes(target: Value, source: Value, size: Value) -> None:
+    """The partial lines at both ends cannot be streamed."""
+    head = at_most(-target & LINE - 1, size)
+    end = head + (size - head & -LINE)
+    move_bytes(target, source, head)
+    move_bytes(target + end, source + end, size - end)
+    with loop(head, end, LINE, short=True) as offset:
+        store(target + offset, load(source + offset, "u32", LINE // 4), stream=True)

@@ -7,14 +7,14 @@ from operator import and_
 
 from ...lowering.ir.primitives import LONGEST_CHAIN
 from ..emit.control import Variable, either, loop, when
-from ..emit.memory import LINE, load, prefetch, prefetch_partial_line, stack, store
-from ..emit.outbox import CAPACITY, Outbox
+from ..emit.memory import LINE, load, prefetch, prefetch_partial_line, stack, store, stream_bytes
 from ..emit.tile import LANES, Tile
 from ..emit.vector import Value, at_most, clamp, constant, intrinsic, where
 from .sliding import Window, extents
 
 PIXELS = 4  # that share each load of the weights
 FRESH_AHEAD = 5120  # bytes, past a few wide pixels
+STAGED_BYTES = 64 * 1024
 UNROLLED_WIDTHS = (3, 5)  # of windows; in their kernels, neighbours share loads of the image
 UNROLLED_STRIDES = (1, 2)
 
@@ -93,11 +93,11 @@ def _weigh(t: Tile, windows: dict[Value, Window], add_terms: Callable[[_Sums], N
     is_strided = corners[-1] - corners[0] > column_step * (len(corners) - 1)
 
     target, size = output.row(next(iter(windows))), output.row_stride * len(windows)
-    # Whole lines are streamed as they come. Other pixels that touch go through the outbox, as one run.
+    # Whole lines are streamed as they come. Other pixels that touch gather in the cache, and go as one run.
     are_lines = ((target | output.row_stride) & LINE - 1).equals(0) & (LANES * output.itemsize >= LINE)
-    is_run = output.row_stride.equals(t.columns * output.itemsize) & (size <= CAPACITY)
-    outbox, is_posted = Outbox(), is_run & are_lines.equals(0) & t.stream
-    first = where(is_posted, outbox.room, target)
+    is_run = output.row_stride.equals(t.columns * output.itemsize) & (size <= STAGED_BYTES)
+    staged, is_staged = stack(STAGED_BYTES), is_run & are_lines.equals(0) & t.stream
+    first = where(is_staged, staged, target)
 
     def write(address: Value, value: Value, count: Value | None) -> None:
         if not t.stream or value.lanes < LANES:
@@ -142,10 +142,9 @@ def _weigh(t: Tile, windows: dict[Value, Window], add_terms: Callable[[_Sums], N
         with masked:
             channels(constant(0), half, t.columns)
     if t.stream:
-        with when(is_posted):
+        with when(is_staged):
             prefetch_partial_line(target + size * 3)
-            outbox.post(target, size)
-            outbox.empty()
+            stream_bytes(target, staged, size)
 
 
 def depthwise(t: Tile, width: int | None = None) -> None:

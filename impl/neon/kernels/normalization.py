@@ -8,12 +8,11 @@ from operator import add
 from ...lowering.ir.normalization import Normalization
 from ..emit.control import Variable, either, loop, sweep
 from ..emit.memory import LINE, first_lanes, load, prefetch, prefetch_partial_line, stack, store, write_row
-from ..emit.outbox import CAPACITY, Outbox
 from ..emit.target import REGISTER_BYTES
 from ..emit.tile import LANES, Tile
 from ..emit.vector import Value, at_least, at_most, clamp, constant, where
 
-UNROLL = REGISTER_BYTES // LANES  # vectors that make four registers, to hide the latency of an addition
+WIDE = REGISTER_BYTES  # lanes in four registers, whose instructions alternate and hide each other's latency
 CHAIN = 1024  # additions in a lane, after which a long sum starts a new block
 BATCH_TERMS = 2048  # of short rows that go through each pass together, within the first-level cache
 KEPT_TERMS = 65536  # a power of two; those of a longer row are computed again
@@ -42,20 +41,20 @@ def _statistics(t: Tile, first_pass: Pass, second_pass: Pass) -> dict[str, Value
 
 
 def _combined(
-    t: Tile, terms: Callable[[Value, Value | None], Value], combine: Combine, identity: float
+    t: Tile, terms: Callable[[Value, int, Value | None], Value], combine: Combine, identity: float
 ) -> Value:
-    """`terms(position, count)` along a whole row."""
-    nothing, step = constant(identity, "f32", LANES), UNROLL * LANES
-    total, unrolled = Variable(nothing), t.depth & -step
-    with loop(0, unrolled, CHAIN * step) as start:
-        blocks = [Variable(nothing) for _ in range(UNROLL)]
-        with loop(start, at_most(start + CHAIN * step, unrolled), step, short=True) as position:
-            for i, block in enumerate(blocks):
-                block.set(combine(block.get(), terms(position + i * LANES, None)))
-        total.set(combine(total.get(), reduce(combine, (block.get() for block in blocks))))
+    """`terms(position, lanes, count)` along a whole row."""
+    nothing = constant(identity, "f32", LANES)
+    total, unrolled = Variable(nothing), t.depth & -WIDE
+    with loop(0, unrolled, CHAIN * WIDE) as start:
+        block = Variable(constant(identity, "f32", WIDE))
+        with loop(start, at_most(start + CHAIN * WIDE, unrolled), WIDE, short=True) as position:
+            block.set(combine(block.get(), terms(position, WIDE, None)))
+        parts = (block.get().shuffle(range(lane, lane + LANES)) for lane in range(0, WIDE, LANES))
+        total.set(combine(total.get(), reduce(combine, parts)))
 
     def take(position: Value, count: Value | None) -> None:
-        value = terms(position, count)
+        value = terms(position, LANES, count)
         if count is not None:
             value = where(first_lanes(count, LANES), value, nothing)
         total.set(combine(total.get(), value))
@@ -83,7 +82,7 @@ class _Batch:
     def kept_offset(self, y: Value, position: Value) -> Value:
         return ((y - self.top) * ((self._t.depth + (LANES - 1)) & -LANES) + (position & KEPT_TERMS - 1)) * 4
 
-    def along(self, prefetches: bool, kept: Value | None = None, outbox: Outbox | None = None) -> Pass:
+    def along(self, prefetches: bool, kept: Value | None = None) -> Pass:
         """The terms of rows that are short enough are left at `kept`."""
         source = self._t["source"]
 
@@ -92,12 +91,11 @@ class _Batch:
             store(totals, constant(1, "f32", LANES))  # the lanes without a row need no special case
             with self.rows(center=centers) as (y, own):
 
-                def terms(position: Value, count: Value | None) -> Value:
+                def terms(position: Value, lanes: int, count: Value | None) -> Value:
                     if prefetches:  # the next batch arrives while this one is worked on
-                        prefetch(source.row(y + self.size) + position * source.itemsize)
-                    if outbox:
-                        outbox.send_line()
-                    x = source.read(source.row(y) + position * source.itemsize, LANES, count)
+                        for line in range(0, lanes * source.itemsize, LINE):
+                            prefetch(source.row(y + self.size) + position * source.itemsize + line)
+                    x = source.read(source.row(y) + position * source.itemsize, lanes, count)
                     value = term(x, own["center"])
                     if kept is not None:
                         store(kept + self.kept_offset(y, position), value)
@@ -109,11 +107,8 @@ class _Batch:
         return run
 
 
-def _write_results(
-    t: Tile, batch: _Batch, statistics: dict[str, Value], kept: Value | None, first: Value, stream: bool
-) -> None:
-    """To rows that lie as the output's do, from `first` on."""
-    output, source = t["output"], t["source"]
+def _write_results(t: Tile, batch: _Batch, statistics: dict[str, Value], kept: Value | None) -> None:
+    output, source, stream = t["output"], t["source"], t.stream
     inputs = {"x": source} | {name: t[name] for name in ("gamma", "beta") if name in t.operands}
     lanes = LINE // output.itemsize if stream else LANES
     with batch.rows(**statistics) as (y, own):
@@ -135,8 +130,7 @@ def _write_results(
 
         if stream:
             prefetch_partial_line(output.row(y + batch.size) + t.depth * output.itemsize)
-        target = first + (y - batch.top) * output.row_stride
-        write = partial(write_row, target, t.depth, output.itemsize, lanes, stream)
+        write = partial(write_row, output.row(y), t.depth, output.itemsize, lanes, stream)
         if kept is None:
             write(compute)
         else:
@@ -148,30 +142,12 @@ def _write_results(
 
 
 def normalize_rows(t: Tile) -> None:
-    output, row_bytes = t["output"], t.depth * t["output"].itemsize
     kept = stack(4 * (KEPT_TERMS + LINE)) if _normalization(t).scales_terms else None
-    # While costly terms are computed, memory has time to take the batch before them.
-    outbox = Outbox() if t.stream and _normalization(t).costly_terms else None
     size = clamp(constant(BATCH_TERMS) // at_least(t.depth, 1), 1, LANES)
-    if outbox:
-        size = where(output.row_stride.equals(row_bytes), size, 1)  # a batch is posted as one run
     with loop(0, t.rows, size) as top:
         batch = _Batch(t, top, size)
-        passes = batch.along(prefetches=False), batch.along(prefetches=True, kept=kept, outbox=outbox)
-        write = partial(_write_results, t, batch, _statistics(t, *passes), kept)
-        if outbox:
-            with either(row_bytes <= CAPACITY) as (posted, directly):
-                with posted:
-                    outbox.empty()
-                    write(outbox.room, stream=False)
-                    outbox.post(output.row(top), batch.count * row_bytes)
-                    prefetch_partial_line(output.row(top + size * 2))
-                with directly:
-                    write(output.row(top), stream=True)
-        else:
-            write(output.row(top), t.stream)
-    if outbox:
-        outbox.empty()
+        passes = batch.along(prefetches=False), batch.along(prefetches=True, kept=kept)
+        _write_results(t, batch, _statistics(t, *passes), kept)
 
 
 def normalize_columns(t: Tile) -> None:
