@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import product
 
-from ..emit.control import either, loop, when
+from ..emit.control import Variable, either, loop, when
 from ..emit.memory import AHEAD, LINE, elements_to_alignment, prefetch, stack, store, write_row
 from ..emit.target import REGISTER_BYTES
 from ..emit.tile import Tile
@@ -59,15 +59,14 @@ def _stage(
 
 
 def _write_staged(
-    t: Tile, target: Value, staged: Value, length: Value, upcoming: Value | None = None
+    t: Tile, target: Value, staged: Value, length: Value, meanwhile: Callable[[Value], None]
 ) -> None:
-    """For each line that it writes it asks for an `upcoming` one, so that memory works both ways at once."""
+    """`meanwhile` gets the number of each line. If it prefetches, memory works both ways at once."""
     source = t["source"]
     lanes = LINE // source.itemsize
 
     def produce(x: Value, count: Value | None) -> Value:
-        if upcoming is not None:
-            prefetch(upcoming + (x >> lanes.bit_length() - 1) * source.column_stride)
+        meanwhile(x >> lanes.bit_length() - 1)
         return source.load(staged + x * source.itemsize, lanes)
 
     write_row(target, length, source.itemsize, lanes, t.stream, produce)
@@ -81,7 +80,11 @@ def _in_one_run(t: Tile) -> None:
     with loop(0, t.rows, lanes) as top:
         rows = at_most(t.rows - top, lanes)
         _stage(t, block, output.row_stride, source.row(top), rows, t.columns)
-        _write_staged(t, output.row(top), block, rows * t.columns, source.row(top) + 2 * LINE)
+
+        def ask_for_line(column: Value) -> None:
+            prefetch(source.row(top) + column * source.column_stride + 2 * LINE)
+
+        _write_staged(t, output.row(top), block, rows * t.columns, ask_for_line)
 
 
 def _by_strips(t: Tile) -> None:
@@ -101,20 +104,24 @@ def _by_strips(t: Tile) -> None:
         next_top = run_top + run_rows
         next_strip = source.address + at_most(left + width, t.columns) * source.column_stride
         upcoming = where(next_top < t.rows, source.row(next_top) + strip, next_strip)
+        asked = Variable((top - run_top) // lanes * columns)
 
-        def ask_for_line(column: Value) -> None:
-            """Of the next run of rows, in the source's own order, which memory serves fastest."""
+        def ask_for_line(number: Value) -> None:
+            """Of the next run of rows, in the source's own order, which memory serves fastest. Half are asked
+            for while the block is filled, and half while it is written."""
             if t.stream:
-                asked = (top - run_top) // lanes * columns + column
-                line = asked & (run_lines - 1)
-                prefetch(upcoming + asked // run_lines * source.column_stride + line * LINE)
+                with when((number & 1).equals(0) | (number >= width)):
+                    column, line = asked.get() // run_lines, asked.get() & run_lines - 1
+                    prefetch(upcoming + column * source.column_stride + line * LINE)
+                    asked.set(asked.get() + 1)
 
         _stage(t, block, constant(PITCH), source.row(top) + strip, rows, columns, ask_for_line)
         with loop(0, rows) as y:
             target = output.row(top + y) + left * itemsize
             shift = where(is_shifted, elements_to_alignment(target, itemsize, LINE), 0)
             start, end = where(left > 0, at_most(shift, columns), 0), at_most(shift + width, columns)
-            _write_staged(t, target + start * itemsize, block + y * PITCH + start * itemsize, end - start)
+            staged = block + y * PITCH + start * itemsize
+            _write_staged(t, target + start * itemsize, staged, end - start, ask_for_line)
 
 
 def _directly(t: Tile) -> None:
