@@ -54,6 +54,11 @@ class Tensor(Struct, frozen=True, omit_defaults=True):
         return isinstance(self.scale, tuple)
 
     @property
+    def channel_axis(self) -> int | None:
+        """`quantized_axis`, counted from the start."""
+        return None if self.quantized_axis is None else self.quantized_axis % self.rank
+
+    @property
     def quantization(self) -> tuple[float, int]:
         """The one scale and zero point; (1, 0) for a type that has none."""
         if isinstance(self.scale, tuple) or isinstance(self.zero_point, tuple):

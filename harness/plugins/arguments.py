@@ -113,7 +113,7 @@ def _plugin_tensor(name: str, tensor: Tensor, array: Array | None) -> PluginTens
         offset=tensor.offset,
         strides=tuple(stride // tensor.itemsize for stride in tensor.strides),
         _array=array,
-        quantized_axis=None if tensor.quantized_axis is None else tensor.quantized_axis % tensor.rank,
+        quantized_axis=tensor.channel_axis,
     )
 
 

@@ -75,7 +75,7 @@ def tensor_arrays(name: str, tensor: Tensor) -> list[bytes]:
         _array([stride // tensor.itemsize for stride in tensor.strides], "<i8"),
         _array(scales, "<f4"),
         _array(zero_points, "<i4"),
-        _array([] if tensor.quantized_axis is None else [tensor.quantized_axis % tensor.rank], "<i4"),
+        _array([] if tensor.channel_axis is None else [tensor.channel_axis], "<i4"),
     ]
 
 

@@ -10,15 +10,17 @@ from ..lowering.ir.primitives import Copy, Map, ReduceRows, Search, TopK
 from ..lowering.ir.sliding import Depthwise, DepthwiseBytes, Sliding
 from .depthwise import LANES, DepthwiseByteTiles, DepthwiseTiles, stencil_of
 from .plan import SECTOR_BYTES, is_aligned, least_sharers
-from .sharing import ITEMS_PER_LINE, SHARING
+from .sharing import SHARING
 from .source import USUAL_GROUP, Variant, power_of_two_at_least
 from .specialized import NormalizeShort, NormalizeShortColumns, SharedColumns
+from .tiles import ITEMS_PER_LINE, WARP
 
 LARGE_GROUP = 1024  # work-items, where the device allows so many
 LARGE = 1 << 19  # elements. Fewer are bound by latency, and do not repay a kernel of their own
 STREAMED = 1 << 23  # elements. More come from memory, not the cache, and need more loads in flight
 LONGEST_DENSE_ROW = 1 << 21  # elements, of which a work-item takes only one vector
 FILLING_ITEMS = 1 << 16  # work-items, past which more of them only wait
+LONGEST_FOR_A_WARP = 384  # scalars of a row. More warps would have to meet at barriers
 FEW_ROWS = 256  # that leave a GPU room for a whole work-group each
 HELD_LEVELS = 8  # of a short column, for one work-item
 COLUMNS_EACH = 4  # vectors that a work-group takes of each level, if it can
@@ -61,9 +63,19 @@ def least_group(loop: Loop, variant: Variant) -> int:
 
 def _holding(loop: Loop, variant: Variant, largest_group: int) -> Variant:
     """A long row takes more registers before it takes more work-items. A small layer does the reverse."""
+    is_large = loop.rows * loop.depth > LARGE
+    if (
+        variant.dialect.ptx
+        and variant.lanes == 1
+        and WARP < loop.depth <= LONGEST_FOR_A_WARP
+        and not is_large
+    ):
+        return variant._replace(
+            batch=ceil_div(loop.depth, WARP), group=max(variant.group, WARP), one_warp=True
+        )
     if least_group(loop, variant) > USUAL_GROUP:
         variant = variant._replace(batch=2 * variant.batch)
-    if loop.rows * loop.depth > LARGE:
+    if is_large:
         # A place that stays empty costs as much arithmetic as any other.
         items = least_group(loop, variant._replace(batch=variant.batch + 1))
         to_coalesce = min(ceil_div(loop.depth, ITEMS_PER_LINE), ITEMS_PER_LINE)  # in a very short row

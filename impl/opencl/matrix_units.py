@@ -14,10 +14,10 @@ from ..lowering.ir.loop import Loop, flatten
 from ..lowering.ir.primitives import FEW_ROWS, LONGEST_ON_UNITS, SHORTEST_ON_UNITS, MatMul, OuterProducts
 from ..lowering.ir.sliding import Convolve, ConvolveBytes, Sliding
 from ..lowering.ir.view import View
+from ..lowering.passes import VECTOR_BYTES
 from .specialized import AttendInPieces
 from .tiles import AttentionTiling, BlockTiling, ProductTiling, QueryTile, StripTile, Tile, Tiling
 
-VECTOR = 16  # bytes
 SMALLEST_TILE = Tile(16, 32, down=1, across=1, slices=4, slab=256, stages=4)
 # The time that each tile takes for an output, against the best. These were measured on an H200.
 F32_TILES = {
@@ -45,7 +45,7 @@ MOST_PIECES = 32  # of attention's keys, since one work-group merges them
 def _alignment(view: View, *lengths: int) -> int:
     """Of its rows, which are contiguous, and of these lengths in bytes."""
     strides = (stride for stride in view.strides if stride != view.itemsize)
-    return math.gcd(VECTOR, view.offset, *strides, *lengths)
+    return math.gcd(VECTOR_BYTES, view.offset, *strides, *lengths)
 
 
 def _input_alignment(step: MatMul | Sliding, terms: int) -> int:
@@ -97,7 +97,7 @@ class MatrixUnits(NamedTuple):
         if step.source.itemsize == 4:
             tiles = SHALLOW_F32_TILES if terms <= SHALLOW else F32_TILES
         else:  # the largest have no registers to spare
-            is_plain = alignment == VECTOR and stores_vectors and not sums_codes
+            is_plain = alignment == VECTOR_BYTES and stores_vectors and not sums_codes
             tiles = {tile: time for tile, time in NARROW_TILES.items() if is_plain or tile.rows < 128}
         return loop, ProductTiling(
             self._tile(loop, tiles),
@@ -131,14 +131,16 @@ class MatrixUnits(NamedTuple):
 
     def _query_tile(self, loop: Loop, step: Attend) -> QueryTile:
         """A warp takes as many keys as fit its registers, and more queries if that still fills the device."""
-        keys = (64 if max(step.head_size, step.width) <= 64 else 32) // step.query.itemsize
+        is_narrow = max(step.head_size, step.width) <= 64
+        keys = (64 if is_narrow else 32) // step.query.itemsize
         if step.query.itemsize == 2 and loop.rows * (step.queries // 64) >= self.compute_units:
             return QueryTile(64, down=2, slices=2, keys=keys)
-        return QueryTile(16, down=1, slices=4, keys=keys)
+        has_idle_units = loop.rows * ceil_div(step.queries, 16) <= self.compute_units
+        return QueryTile(16, down=1, slices=8 if is_narrow and has_idle_units else 4, keys=keys)
 
     def _attention(self, loop: Loop, step: Attend) -> tuple[Loop, Tiling] | None:
         is_aligned = all(
-            _alignment(view) == VECTOR for view in (step.output, step.query, step.key, step.value)
+            _alignment(view) == VECTOR_BYTES for view in (step.output, step.query, step.key, step.value)
         )
         fits = step.head_size in HEAD_SIZES and step.width in HEAD_SIZES and loop.depth >= SHORTEST_ON_UNITS
         if not (step.query.dtype in self.dtypes and is_aligned and fits):

@@ -44,10 +44,9 @@ from .specialized import (
     TopKNarrow,
     VecMat,
 )
-from .tiles import WARP, AttentionTiling, ProductTiling
+from .tiles import ITEMS_PER_LINE, WARP, AttentionTiling, ProductTiling
 
 CPU_RUN = 8192  # elements for one work-item of a CPU
-ITEMS_PER_LINE = 8  # work-items whose 16-byte loads fill a cache line together
 
 
 class Row(NamedTuple):

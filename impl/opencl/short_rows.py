@@ -5,10 +5,10 @@ import math
 from opconform.reference.arithmetic import ceil_div
 
 from ..lowering.ir.loop import MAX_AXES, Loop
+from ..lowering.passes import VECTOR_BYTES
+from .tiles import ITEMS_PER_LINE
 
 BATCH = 8  # elements
-VECTOR_BYTES = 16
-SHARERS = 8  # work-items that would otherwise share a short row
 RESIDENT_ITEMS = 1 << 18  # so many elements fill a GPU with one for each work-item
 
 
@@ -19,7 +19,7 @@ def in_batches(loop: Loop) -> Loop:
     if has_vectors or loop.rows * loop.columns <= RESIDENT_ITEMS or len(loop.shape) == MAX_AXES:
         return loop
     parts = [math.gcd(extent, BATCH) for extent in loop.shape[:-1]]
-    if max(parts, default=1) <= ceil_div(loop.columns, SHARERS):
+    if max(parts, default=1) <= ceil_div(loop.columns, ITEMS_PER_LINE):
         return loop
     axis = parts.index(max(parts))
     extent = loop.shape[axis] // parts[axis]

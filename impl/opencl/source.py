@@ -81,6 +81,7 @@ class Variant(NamedTuple):
     rows_each: int = 1  # that a work-item takes
     flat: bool = False  # whether it is only for loops with one outer axis or none
     dense: bool = False  # whether it is only for one row of whole vectors, at the start of each buffer
+    one_warp: bool = False  # whether it is only for rows that exactly one warp shares
     stencil: Stencil | None = None  # of a depthwise convolution in tiles
 
     @property
@@ -260,6 +261,7 @@ def _filled_template(variant: Variant, arithmetic: dict[str, Any]) -> str:
         gpu=variant.gpu,
         flat=variant.flat,
         dense=variant.dense,
+        one_warp=variant.one_warp,
         stencil=variant.stencil,
         byte_dot=variant.byte_dot,
         dialect=variant.dialect,

@@ -1,8 +1,9 @@
-"""How the kernels for NVIDIA's matrix units lay out their work-groups."""
+"""How a GPU's work-items go together, and how the kernels for NVIDIA's matrix units lay them out."""
 
 from typing import NamedTuple
 
 WARP = 32
+ITEMS_PER_LINE = 8  # work-items whose 16-byte loads fill a cache line together
 
 
 class Tile(NamedTuple):

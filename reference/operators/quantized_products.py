@@ -46,7 +46,7 @@ class Quantizable(Operator):
             )
         if weights.quantized_axis is not None:
             rule = f"the scales of {self.weights_input} must be one, or one for each channel of the output"
-            require(weights.quantized_axis % weights.rank == self.channel_axis(p), rule)
+            require(weights.channel_axis == self.channel_axis(p), rule)
 
     def scale_products(self, p: Problem) -> Array:
         """The units of the accumulators, in an array that broadcasts against the weights."""

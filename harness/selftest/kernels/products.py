@@ -39,7 +39,7 @@ def centred(p: Problem, x: Arrays, name: str) -> Array:
     tensor, values = p[name], x[name].astype("f8")
     if tensor.dtype not in QUANTIZED:
         return values
-    axis = (tensor.quantized_axis or 0) % tensor.rank
+    axis = tensor.channel_axis or 0
     return np.asarray(values - np.reshape(tensor.zero_point or 0, (-1,) + (1,) * (tensor.rank - 1 - axis)))
 
 

@@ -189,28 +189,8 @@ vload{{ n }}(0, (global const {{ operand.stored }} *)at)
 {%- endif %}
 {%- endmacro %}
 
-{% macro loader(name, n) %}
-{% set operand = operands[name] %}
-{{ operand.register }}{{ n }} load{{ n }}_{{ name }}(global const char *at) {
-{% if operand.dtype == "f16" and n %}
-    // PoCL 3.1 crashes on vload_half{{ n }} from an address that is aligned only to one element.
-    const ushort{{ n }} bits = {{ stored_value(operand, n) }};
-    return vload_half{{ n }}(0, (const half *)&bits);
-{% elif operand.dtype == "f16" %}
-    return vload_half(0, (global const half *)at);
-{% elif operand.decode %}
-    const uint{{ n }} bits = convert_uint{{ n }}({{ stored_value(operand, n) }});
-{{ operand.decode.body(n) }}
-{% else %}
-    return convert_{{ operand.register }}{{ n }}({{ stored_value(operand, n) }});
-{% endif %}
-}
-{% endmacro %}
-
-{# For what is loaded as it is stored, to be widened later. #}
-{% macro widener(name, n) %}
-{% set operand = operands[name] %}
-{{ operand.register }}{{ n }} widen{{ n }}_{{ name }}(const {{ operand.stored }}{{ n }} stored) {
+{# Returns `stored` in the operand's register type. #}
+{% macro widening(operand, n) %}
 {% if operand.dtype == "f16" %}
     return vload_half{{ n }}(0, (const half *)&stored);
 {% elif operand.decode %}
@@ -219,6 +199,26 @@ vload{{ n }}(0, (global const {{ operand.stored }} *)at)
 {% else %}
     return convert_{{ operand.register }}{{ n }}(stored);
 {% endif %}
+{% endmacro %}
+
+{% macro loader(name, n) %}
+{% set operand = operands[name] %}
+{{ operand.register }}{{ n }} load{{ n }}_{{ name }}(global const char *at) {
+{% if operand.dtype == "f16" and not n %}
+    return vload_half(0, (global const half *)at);
+{% else %}
+{# Halves too: PoCL 3.1 crashes on vload_half of a vector whose address is aligned only to one element. #}
+    const {{ operand.stored }}{{ n }} stored = {{ stored_value(operand, n) }};
+{{ widening(operand, n) }}
+{% endif %}
+}
+{% endmacro %}
+
+{# For what is loaded as it is stored, to be widened later. #}
+{% macro widener(name, n) %}
+{% set operand = operands[name] %}
+{{ operand.register }}{{ n }} widen{{ n }}_{{ name }}(const {{ operand.stored }}{{ n }} stored) {
+{{ widening(operand, n) }}
 }
 {% endmacro %}
 

@@ -7,6 +7,7 @@
 {{ c.loader("weights", n) }}
 {% endfor %}
 {{ c.storer("") }}
+{{ c.shuffle(number, 1) }}
 {{ number }} add({{ number }} a, {{ number }} b) { return a + b; }
 
 {{ c.signature() }} {
@@ -23,9 +24,8 @@
     }
 {% endfor %}
     total += {% for lane in range(lanes) %}wide.s{{ lane }}{{ " + " if not loop.last }}{% endfor %};
-{{ c.tree("total", "add") }}
+{{ c.join("total", "add", "shared") }}
     if (active && item == 0) {
-        total = shared[get_local_id(0)];
 {{ c.finish_product("addend") }}
         store(output, total);
     }

@@ -11,8 +11,12 @@
         const float{{ n }} terms = {{ caller() }};
         {{ result }} = {{ combine }}({{ result }}, {{ c.across_lanes(combine, "terms", n) }});
     }
+{% if one_warp and c.has_warps %}
+{{ c.join_in_warp(result, combine, 32, 32) }}
+{% else %}
     local float {{ result }}_slots[{{ group }}];
 {{ c.join(result, combine, result ~ "_slots") }}
+{% endif %}
 {% endmacro %}
 {{ c.plan() }}
 {{ c.loaders_and_storer(n) }}

@@ -33,7 +33,7 @@ class Graph:
             tensor.quantization = schema.QuantizationParametersT(
                 scale=scales.ravel().tolist(),
                 zeroPoint=zero_points.ravel().tolist(),
-                quantizedDimension=like.quantized_axis % like.rank if like.quantized_axis else 0,
+                quantizedDimension=like.channel_axis or 0,
             )
         self._graph.tensors.append(tensor)
         return len(self._graph.tensors) - 1

@@ -19,7 +19,7 @@ def _quantization(tensor: Tensor, device: Any) -> tuple[Any, ...]:
     if tensor.quantized_axis is None:
         return tensor.quantization
     lists = (torch.tensor(entries.ravel(), device=device) for entries in tensor.channel_quantization)
-    return *lists, tensor.quantized_axis % tensor.rank
+    return *lists, tensor.channel_axis
 
 
 def as_quantized(codes: Any, tensor: Tensor) -> Any:
