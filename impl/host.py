@@ -1,13 +1,12 @@
 """Buffers and timing for devices that run in the host's memory."""
 
-import contextlib
 import ctypes
 import mmap
 import platform
-import sys
 import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +18,9 @@ from .cpuinfo import arm_cores, cpuinfo_values
 from .device import Buffer, Device
 
 _NO_ACCESS = 0
-_HUGE_PAGE = 2 << 20
 _RECYCLED_BYTES = 32 << 20  # how a smaller buffer's pages fall in the caches can change a time
-# By usable size. For a small tensor, mapping and protecting pages takes longer than any kernel.
-_spare_mappings: dict[int, list[mmap.mmap]] = {pages * mmap.PAGESIZE: [] for pages in range(1, 17)}
+# By usable size. For a small tensor, protecting a page takes longer than any kernel.
+_spare_blocks: dict[int, list[Array]] = {pages * mmap.PAGESIZE: [] for pages in range(1, 17)}
 
 
 def _from_a_page(spare: Array, size: int, origin: int) -> Array:
@@ -35,45 +33,49 @@ def aligned_bytes(size: int, origin: int = 0) -> Array:
     return _from_a_page(np.empty(size + mmap.PAGESIZE, "u1"), size, origin)
 
 
-def _fenced_mapping(usable: int) -> mmap.mmap:
-    mapping = mmap.mmap(-1, usable + mmap.PAGESIZE, mmap.MAP_PRIVATE)
-    if usable > _HUGE_PAGE and sys.platform == "linux":
-        with contextlib.suppress(OSError):  # Linux may be built without huge pages
-            mapping.madvise(mmap.MADV_HUGEPAGE)
-    fence = np.frombuffer(mapping, "u1").ctypes.data + usable
-    if ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence), mmap.PAGESIZE, _NO_ACCESS):
+def _protect_last_page(block: Array, access: int) -> None:
+    page = ctypes.c_void_p(block.ctypes.data + block.size - mmap.PAGESIZE)
+    if ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, access):
         raise MemoryError("cannot protect a page")
-    return mapping
+
+
+def _lent(block: Array, on_return: Callable[[Array], object]) -> Array:
+    """The same bytes. `on_return` gets the block once they and all views of them are gone."""
+    lent = np.frombuffer(block.data, "u1")
+    weakref.finalize(lent, on_return, block)
+    return lent
 
 
 def fenced_bytes(size: int) -> Array:
     """Uninitialised memory that ends where a protected page begins."""
     usable = round_up(size, mmap.PAGESIZE)
-    spare = _spare_mappings.get(usable)
-    mapping = spare.pop() if spare else _fenced_mapping(usable)
-    pages = np.frombuffer(mapping, "u1")
-    if spare is not None:
-        weakref.finalize(pages, spare.append, mapping)
-    return pages[usable - size : usable]
+    spare = _spare_blocks.get(usable)
+    if spare:
+        block = spare.pop()
+    else:
+        block = aligned_bytes(usable + mmap.PAGESIZE)
+        _protect_last_page(block, _NO_ACCESS)
+    unprotect = partial(_protect_last_page, access=mmap.PROT_READ | mmap.PROT_WRITE)
+    return _lent(block, unprotect if spare is None else spare.append)[usable - size : usable]
 
 
-class _RecycledMemory:
+class RecycledMemory:
     """Hands out large blocks again once they are free, since fresh pages cost more than filling them does."""
 
     def __init__(self) -> None:
         self._free: dict[int, Array] = {}  # by id
 
-    def aligned_bytes(self, size: int, origin: int) -> Array:
+    def aligned_bytes(self, size: int, origin: int = 0) -> Array:
+        if size < _RECYCLED_BYTES:
+            return aligned_bytes(size, origin)
         needed = size + mmap.PAGESIZE
-        fitting = [block for block in list(self._free.values()) if needed <= block.size <= 1.5 * needed]
+        fitting = [block for block in list(self._free.values()) if needed <= block.size]
         if fitting:
             block = self._free.pop(id(min(fitting, key=len)))
         else:
-            self._free.clear()  # so that no more is kept than one case took
-            block = np.empty(needed, "u1")
-        lent = np.frombuffer(block.data, "u1")  # views keep this alive, and not only the block
-        weakref.finalize(lent, self._free.__setitem__, id(block), block)
-        return _from_a_page(lent, size, origin)
+            self._free.clear()  # so that no more is kept than one case takes
+            block = np.empty(round_up(needed, _RECYCLED_BYTES), "u1")
+        return _from_a_page(_lent(block, partial(self._free.__setitem__, id(block))), size, origin)
 
 
 class HostBuffer(Buffer):
@@ -94,15 +96,15 @@ class HostDevice(Device):
 
     fences = True
     on_host = True
-    _recycled: _RecycledMemory | None = None
+    _recycled: RecycledMemory | None = None
 
     def begin_benchmark(self) -> None:
-        self._recycled = self._recycled or _RecycledMemory()
+        self._recycled = self._recycled or RecycledMemory()
 
     def allocate(self, image: Array, origin: int = 0, fenced: bool = False) -> HostBuffer:
         if fenced:
             whole = fenced_bytes(image.size)
-        elif self._recycled and image.size >= _RECYCLED_BYTES:
+        elif self._recycled:
             whole = self._recycled.aligned_bytes(image.size, origin)
         else:
             whole = aligned_bytes(image.size, origin)

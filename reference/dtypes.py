@@ -1,6 +1,7 @@
 """The table of data types, and what follows from it."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -100,11 +101,18 @@ def comparable(array: Array) -> Array:
     return array.astype("f4") if array.dtype.kind == "V" else array
 
 
-def repeated(pattern: Array, count: int) -> Array:
+Room = Callable[[int], Array]  # gives so many uninitialised bytes
+
+
+def fresh_bytes(size: int) -> Array:
+    return np.empty(size, "u1")
+
+
+def repeated(pattern: Array, count: int, room: Room = fresh_bytes) -> Array:
     """As `numpy.resize`, but several times quicker for long results."""
-    rows = np.empty((ceil_div(count, pattern.size), pattern.size), pattern.dtype)
-    rows[:] = pattern
-    return rows.reshape(-1)[:count]
+    values = room(ceil_div(count, pattern.size) * pattern.nbytes).view(pattern.dtype)
+    values.reshape(-1, pattern.size)[:] = pattern
+    return values[:count]
 
 
 def bits(array: Array) -> Array:

@@ -10,7 +10,8 @@ from .dtypes import Array, bits, comparable, is_float
 from .floats import round_ends, widen
 
 BLOCK = 1 << 18  # elements worked on at a time, so that temporaries stay small
-CACHED_BLOCK = 1 << 13  # fewer, for a long chain of intervals, whose temporaries then stay in the cache
+STREAMED_BLOCK = 1 << 15  # of a large tensor, whose few temporaries then stay in the cache
+CACHED_BLOCK = 1 << 13  # the same for a long chain of intervals
 
 
 class LaterCheck(NamedTuple):
@@ -107,7 +108,9 @@ def elementwise(golden: Callable[..., Expected], *operands: Array) -> Expected:
         flat = [(x if x.shape == shape else np.broadcast_to(x, shape)).ravel() for x in operands]
         return golden(*flat).map(lambda array: array.reshape(shape))
     spare = np.uint8(0)  # with it, the iterator yields tuples even for one operand
-    blocks = np.nditer([*operands, spare], ["external_loop", "buffered"], order="C", buffersize=BLOCK)
+    blocks = np.nditer(
+        [*operands, spare], ["external_loop", "buffered"], order="C", buffersize=STREAMED_BLOCK
+    )
     whole, start = None, 0
     for *block, _ in blocks:
         part = golden(*block)

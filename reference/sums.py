@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from .dtypes import F32_MAX, F32_TINY, Array, bits
-from .expected import BLOCK
+from .expected import STREAMED_BLOCK
 from .precision import precision
 from .rounding import gamma
 
+_FEW_TERMS = 3  # along each axis of a sum
 _OVERFLOWS = 2 * F32_MAX  # as an error, it marks a sum that a type narrower than f32 may not hold
 
 
@@ -41,7 +42,7 @@ def error_of_few(count: int, large: Array, magnitude: Array, small: Array) -> Ar
 
 def _blocks(terms: Array) -> Iterator[tuple[tuple[slice, ...], Array]]:
     axis = int(np.argmax(terms.shape))
-    step = max(1, BLOCK * terms.shape[axis] // max(terms.size, 1))
+    step = max(1, STREAMED_BLOCK * terms.shape[axis] // max(terms.size, 1))
     for start in range(0, terms.shape[axis], step):
         where = (*[slice(None)] * axis, slice(start, start + step))
         yield where, terms[where].astype("f8")
@@ -64,9 +65,12 @@ def float_sum(terms: Array, axes: tuple[int, ...], flushes: bool = False) -> tup
         finite_total[where] += block_total
         np.abs(block, out=block)
         magnitude[where] += block.sum(axes, keepdims=True)
-        if flushes or (magnitude[where] <= finest[where] * 2.0**24).any():
-            least = granule(block).min(axes, keepdims=True, initial=np.inf)
-            finest[where] = np.minimum(finest[where], least)
+        # A few terms mostly show that no sum is exact, and then the others need not be looked at.
+        few = block[tuple(slice(_FEW_TERMS if axis in axes else None) for axis in range(block.ndim))]
+        for looked_at in (few, block) if few.size < block.size // 4 else (block,):
+            if flushes or (magnitude[where] <= finest[where] * 2.0**24).any():
+                least = granule(looked_at).min(axes, keepdims=True, initial=np.inf)
+                finest[where] = np.minimum(finest[where], least)
     count = math.prod(terms.shape[axis] for axis in axes)
     error = sum_error(count, magnitude, finest)
     if flushes and count > 1:

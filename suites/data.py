@@ -1,7 +1,7 @@
 """Makes a case's input values, which depend only on its id and the seed."""
 
 from opconform.reference import Problem
-from opconform.reference.dtypes import Array
+from opconform.reference.dtypes import Array, Room, fresh_bytes
 from opconform.reference.operators import is_built_in
 
 from . import half_exact
@@ -24,7 +24,9 @@ def _maker(case: Case) -> Maker:
     return CATALOGUE[case.op].data
 
 
-def input_values(case: Case, problem: Problem, seed: int, launch: int = 0) -> dict[str, Array]:
+def input_values(
+    case: Case, problem: Problem, seed: int, launch: int = 0, room: Room = fresh_bytes
+) -> dict[str, Array]:
     """The first launch gets the values that the case gives; a later one gets fresh values throughout."""
     given = {
         name: given_values(tensor, problem[name])
@@ -34,6 +36,6 @@ def input_values(case: Case, problem: Problem, seed: int, launch: int = 0) -> di
     if len(given) == len(problem.inputs):
         return {name: given[name] for name in problem.inputs}
     pattern = "random" if launch and case.data.startswith(_FIXED_PATTERNS) else case.data
-    sampler = Sampler(problem, pattern, Draws(case.id, seed, launch), launch)
+    sampler = Sampler(problem, pattern, Draws(case.id, seed, launch), launch, room)
     made = _maker(case)(sampler) | given
     return {name: made[name] if name in made else sampler.generic(name) for name in problem.inputs}

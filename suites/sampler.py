@@ -7,7 +7,7 @@ import numpy as np
 
 from opconform.reference import Problem
 from opconform.reference.arithmetic import round_up
-from opconform.reference.dtypes import DTYPES, STORAGE, Array, repeated
+from opconform.reference.dtypes import DTYPES, STORAGE, Array, Room, fresh_bytes, repeated
 
 from .draws import Draws
 from .patterns import PATTERNS, edge_values
@@ -24,13 +24,16 @@ class Sampler:
     pattern: str
     draws: Draws
     launch: int = 0
+    room: Room = fresh_bytes  # for a tensor that repeats its values
 
     def fill(self, name: str, make: Callable[[int], Array]) -> Array:
         """The tensor, from a function that makes so many numbers."""
         tensor = self.problem[name]
         with np.errstate(over="ignore"):
             values = make(min(tensor.size, PERIOD)).astype(STORAGE[tensor.dtype])
-        return (values if values.size == tensor.size else repeated(values, tensor.size)).reshape(tensor.shape)
+        if values.size < tensor.size:
+            values = repeated(values, tensor.size, self.room)
+        return values.reshape(tensor.shape)
 
     def generic(self, name: str, pattern: str = "") -> Array:
         tensor = self.problem[name]

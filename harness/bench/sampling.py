@@ -11,6 +11,7 @@ from typing import NamedTuple
 from opconform.impl.agent.sensors import Reading, read_sensors
 from opconform.impl.agent.session import Session
 from opconform.impl.device import Buffer, Kernel
+from opconform.impl.host import RecycledMemory
 from opconform.reference import Problem
 from opconform.reference.arithmetic import ceil_div
 from opconform.reference.operator import work
@@ -20,7 +21,6 @@ from opconform.suites import Case
 from opconform.suites.data import input_values
 
 from ..check.context import Context
-from ..check.guards import Staging
 from ..check.placement import place
 from ..workers.state import WorkerState
 from . import affinity
@@ -30,7 +30,7 @@ BURST_SECONDS = 0.008
 BURST_LAUNCHES = 200
 PROBE_BURSTS = 3
 THREADED = 1.2  # busy cores
-_STAGING = Staging()
+_ROOM = RecycledMemory().aligned_bytes
 
 
 @dataclass
@@ -62,10 +62,10 @@ def prepare(context: Context, case: Case) -> tuple[Kernel, list[dict[str, Buffer
     device.begin_benchmark()
     kernel = device.configure(case.resolve()[0])
     kernel.prepare()
-    inputs = input_values(case, kernel.problem, context.seed)
+    inputs = input_values(case, kernel.problem, context.seed, room=_ROOM)
 
     def buffers() -> dict[str, Buffer]:
-        placed = place(device, kernel, inputs, {}, launch=0, staging=_STAGING)
+        placed = place(device, kernel, inputs, {}, launch=0, only_timed=_ROOM)
         return {name: guarded.buffer for name, guarded in placed.items()}
 
     return kernel, [buffers() for _ in range(_count_of_buffer_sets(kernel.problem, context.max_memory))]
@@ -83,7 +83,7 @@ def burst(runs: Iterator[Callable[[], float]]) -> float:
     """The median seconds of a few launches in a row."""
     # The first launch also wakes the threads, so it counts only if it is long enough for that not to matter.
     first = next(runs)()
-    if not affinity.unstack() and first > 2 * BURST_SECONDS:
+    if not affinity.unstack() and first > BURST_SECONDS:
         return first
     deadline = time.perf_counter() + BURST_SECONDS
     seconds = [next(runs)()]

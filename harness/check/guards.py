@@ -1,5 +1,6 @@
 """Tensors between poisoned guard bands, and what a launch did to them."""
 
+import ctypes
 from functools import cache
 from typing import Any
 
@@ -9,13 +10,25 @@ from msgspec import structs
 from opconform.impl.device import Device, Needs
 from opconform.reference import Expected, Tensor
 from opconform.reference.arithmetic import round_up
-from opconform.reference.dtypes import DTYPES, Array, bits, comparable, float_info, is_float, limits, repeated
+from opconform.reference.dtypes import (
+    DTYPES,
+    Array,
+    Room,
+    bits,
+    comparable,
+    float_info,
+    fresh_bytes,
+    is_float,
+    limits,
+    repeated,
+)
 
 # Around outputs. It has no short period and no common value, so that any stray write differs from it.
 _NOISE = (np.arange(1, 4100, dtype="u4") * np.uint32(2654435761) >> 24).astype("u1") % 239 + 3
 _NOWHERE = np.empty(0, int)
 _HUGE = 6e4  # every float type holds it
-_COMPARED_BYTES = 1 << 16  # at a time, so that the copies stay in the cache
+_FEW_BYTES = 1 << 16  # which are copied in less time than it takes to avoid that
+_memcmp = ctypes.CDLL(None).memcmp
 
 
 @cache
@@ -52,29 +65,14 @@ def poison_for(expected: Expected) -> Array:
     return np.where(nan_is_right, np.array(-12345, low.dtype), _marked_nan(low.dtype))
 
 
-class Staging:
-    """One stretch of memory in which tensors are laid out in turn, as fresh pages cost more than filling.
-
-    It is for buffers that are only timed: the next tensor overwrites what a check would compare with.
-    """
-
-    def __init__(self) -> None:
-        self._memory = np.empty(0, "u1")
-
-    def repeated(self, pattern: Array, size: int) -> Array:
-        whole = round_up(size, pattern.size)
-        if self._memory.size < whole:
-            self._memory = np.empty(whole, "u1")
-        self._memory[:whole].reshape(-1, pattern.size)[:] = pattern
-        return self._memory[:size]
-
-
 class Guarded:
     """A tensor on a device, in launch number `launch` of its case.
 
     After the first launch it is fenced, where the device can: a protected page replaces the band behind
     it, so that even a read there is caught. The elements in `holes` get no value, and are left as
     the band is. So are `spare` more bytes behind the tensor.
+
+    One that is `only_timed` is laid out in that room, and an output's elements are left as they come.
     """
 
     def __init__(
@@ -88,7 +86,7 @@ class Guarded:
         *,
         holes: Array | None = None,
         spare: int = 0,
-        staging: Staging | None = None,
+        only_timed: Room | None = None,
     ) -> None:
         self.tensor = tensor
         self.origin = device.guard_bytes
@@ -97,11 +95,17 @@ class Guarded:
         alignment = max(needs.alignment, needs.row_alignment, tensor.itemsize, device.fence_alignment)
         size = self.origin + round_up(needs.reach(tensor) + spare, alignment)
         size += 0 if fenced else device.guard_bytes
-        filled = staging.repeated if staging else repeated
-        self._before = filled(_NOISE if is_output else _trap(tensor.dtype, launch == 0), size)
+        band = _NOISE if is_output else _trap(tensor.dtype, launch == 0)
+        if size > _FEW_BYTES and tensor.dense and holes is None:  # the elements need no band under them
+            self._before, end = (only_timed or fresh_bytes)(size), self.origin + tensor.span
+            self._before[: self.origin] = repeated(band, self.origin)
+            self._before[end:] = repeated(band, size - end)
+        else:
+            self._before = repeated(band, size)
         if holes is not None:
             values = np.where(holes, self.uploaded, values)
-        self.uploaded[...] = values
+        if not (only_timed and is_output):
+            self.uploaded[...] = values
         self.buffer = device.allocate(self._before, self.origin, fenced)
 
     @property
@@ -138,7 +142,8 @@ class Guarded:
 
 
 def _same(a: Array, b: Array) -> bool:
-    step = _COMPARED_BYTES
-    if a.size <= step:
+    if a.size <= _FEW_BYTES or a.size != b.size:
         return a.tobytes() == b.tobytes()
-    return all(a[i : i + step].tobytes() == b[i : i + step].tobytes() for i in range(0, a.size, step))
+    return not _memcmp(
+        np.ascontiguousarray(a).ctypes, np.ascontiguousarray(b).ctypes, ctypes.c_size_t(a.size)
+    )

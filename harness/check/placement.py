@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from opconform.impl.device import Device, Kernel
-from opconform.reference.dtypes import STORAGE, Array
+from opconform.reference.dtypes import STORAGE, Array, Room
 from opconform.reference.operator import Arrays
 
-from .guards import Guarded, Staging
+from .guards import Guarded
 
 
 def place(
@@ -18,7 +18,7 @@ def place(
     x: Arrays,
     poisons: Mapping[str, Array],
     launch: int,
-    staging: Staging | None = None,
+    only_timed: Room | None = None,
 ) -> dict[str, Guarded]:
     """By the buffer's name. An output starts as its poison, as zeros, or as the input that it replaces."""
     placed = {}
@@ -34,7 +34,7 @@ def place(
         packing = kernel.packings.get(name)
         if not packing:
             needs = replace(kernel.needs, writes_input_border=True) if in_place else kernel.needs
-            placed[name] = Guarded(device, tensor, needs, values, is_output, launch, staging=staging)
+            placed[name] = Guarded(device, tensor, needs, values, is_output, launch, only_timed=only_timed)
             continue
         is_zero = packing.padding == "zero" and (name in x or in_place)
         for buffer, stored in packing.pack(values, x).items():
@@ -49,6 +49,6 @@ def place(
                 launch,
                 holes=holes,
                 spare=part.spare,
-                staging=staging,
+                only_timed=only_timed,
             )
     return placed

@@ -47,6 +47,9 @@ def _environment(spec: WorkerSpec) -> dict[str, str]:
         defaults["OMP_WAIT_POLICY"] = "passive"
     if spec.keeps_memory:
         defaults |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(spec.max_memory)}
+    if spec.keeps_memory or not spec.shares_cores:
+        # A runtime's own large buffers then get huge pages as ours do, which are far quicker to touch first.
+        defaults["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
     forced = {"NUMBA_NUM_THREADS": threads, "PYTHONFAULTHANDLER": "1"}
     # A reference's BLAS threads would spin on, and take cores from the kernel that is timed next.
     forced["OPENBLAS_NUM_THREADS"] = threads if spec.device == "numpy" else "1"

@@ -294,7 +294,7 @@ def test_a_sample_says_how_long_its_threads_waited(monkeypatch):
 
 
 def test_timed_buffers_hold_their_own_inputs_in_memory_that_is_used_again(monkeypatch):
-    monkeypatch.setattr(host, "_RECYCLED_BYTES", 0)
+    monkeypatch.setattr(host, "_RECYCLED_BYTES", 1)
     monkeypatch.setattr(sampling, "_count_of_buffer_sets", lambda *_: 2)
     state, seen = WorkerState(open_device("numpy"), 1, 1 << 30), []
     for case in matrix("neg", ["f32"], [(64, 100), (64, 99)]):

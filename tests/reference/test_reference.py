@@ -193,6 +193,7 @@ def test_blocks_give_what_the_whole_does(monkeypatch):
     arguments = {"input": x, "output": Tensor("qasymm8", x.shape, 0.3, 9)}
     whole = accepted("cast", Conventions(overflow_unspecified=True), **arguments)
     monkeypatch.setattr(expected, "BLOCK", 16)
+    monkeypatch.setattr(expected, "STREAMED_BLOCK", 16)
     blocked = accepted("cast", Conventions(overflow_unspecified=True), **arguments)
     for name in ("low", "high", "unspecified"):
         assert np.array_equal(getattr(whole, name), getattr(blocked, name))
