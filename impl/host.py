@@ -17,7 +17,7 @@ from opconform.reference.dtypes import Array
 from .cpuinfo import arm_cores, cpuinfo_values
 from .device import Buffer, Device
 
-_NO_ACCESS = 0
+_NO_ACCESS, _ANY_ACCESS = 0, mmap.PROT_READ | mmap.PROT_WRITE
 _RECYCLED_BYTES = 32 << 20  # how a smaller buffer's pages fall in the caches can change a time
 # By usable size. For a small tensor, protecting a page takes longer than any kernel.
 _spare_blocks: dict[int, list[Array]] = {pages * mmap.PAGESIZE: [] for pages in range(1, 17)}
@@ -53,10 +53,9 @@ def fenced_bytes(size: int) -> Array:
     if spare:
         block = spare.pop()
     else:
-        block = aligned_bytes(usable + mmap.PAGESIZE)
+        block = _lent(aligned_bytes(usable + mmap.PAGESIZE), partial(_protect_last_page, access=_ANY_ACCESS))
         _protect_last_page(block, _NO_ACCESS)
-    unprotect = partial(_protect_last_page, access=mmap.PROT_READ | mmap.PROT_WRITE)
-    return _lent(block, unprotect if spare is None else spare.append)[usable - size : usable]
+    return (block if spare is None else _lent(block, spare.append))[usable - size : usable]
 
 
 class RecycledMemory:
@@ -68,13 +67,13 @@ class RecycledMemory:
     def aligned_bytes(self, size: int, origin: int = 0) -> Array:
         if size < _RECYCLED_BYTES:
             return aligned_bytes(size, origin)
-        needed = size + mmap.PAGESIZE
-        fitting = [block for block in list(self._free.values()) if needed <= block.size]
+        needed = round_up(size + mmap.PAGESIZE, _RECYCLED_BYTES)
+        fitting = [block for block in list(self._free.values()) if needed <= block.size <= 4 * needed]
         if fitting:
             block = self._free.pop(id(min(fitting, key=len)))
         else:
-            self._free.clear()  # so that no more is kept than one case takes
-            block = np.empty(round_up(needed, _RECYCLED_BYTES), "u1")
+            self._free.clear()  # so that blocks do not pile up
+            block = np.empty(needed, "u1")
         return _from_a_page(_lent(block, partial(self._free.__setitem__, id(block))), size, origin)
 
 

@@ -72,7 +72,7 @@ class Guarded:
     it, so that even a read there is caught. The elements in `holes` get no value, and are left as
     the band is. So are `spare` more bytes behind the tensor.
 
-    One that is `only_timed` is laid out in that room, and an output's elements are left as they come.
+    `only_timed` gives room to lay out a large one that is never checked. An output then gets no values.
     """
 
     def __init__(

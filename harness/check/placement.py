@@ -20,7 +20,10 @@ def place(
     launch: int,
     only_timed: Room | None = None,
 ) -> dict[str, Guarded]:
-    """By the buffer's name. An output starts as its poison, as zeros, or as the input that it replaces."""
+    """By the buffer's name. An output starts as its poison, as zeros, or as the input that it replaces.
+
+    For `only_timed`, see `Guarded`.
+    """
     placed = {}
     for name, tensor in kernel.problem.tensors.items():
         if name in kernel.in_place.values():

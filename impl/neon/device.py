@@ -118,7 +118,7 @@ def variant_for(loop: Loop) -> Variant:
     return Variant("table" if _repays_a_table(loop) else step.name, loop.signature, stream)
 
 
-def _bytes_touched(loop: Loop) -> int:
+def bytes_touched(loop: Loop) -> int:
     """Roughly. A gather or a search touches little of its depth, and a product reuses what it reads."""
     match loop.step:
         case Gather():
@@ -144,7 +144,7 @@ def _bytes_touched(loop: Loop) -> int:
 
 
 def threads_for(loop: Loop, most: int) -> int:
-    return max(1, min(most, _bytes_touched(loop) // BYTES_PER_THREAD))
+    return max(1, min(most, bytes_touched(loop) // BYTES_PER_THREAD))
 
 
 def _shares_columns(step: Tiled, parts: int) -> bool:

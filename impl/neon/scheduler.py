@@ -4,6 +4,7 @@ A helper watches one word, its mailbox. The caller puts the address of a frame t
 Then it takes back whatever no helper has begun, so a helper that has no core holds nothing up.
 """
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -15,16 +16,14 @@ import numpy as np
 from opconform.reference.dtypes import Array
 
 from ..host import aligned_bytes
-from ..lowering.ir.loop import MAX_AXES
 from .emit.tile import FRAME
 from .intrinsics import load, nanoseconds, read, replace, sched_yield, write
 from .numba_cache import cached, inner
 from .walk import frame_at, run_part
 
-MOST_THREADS = 1024
-# How long a helper waits for more work before it sleeps, in nanoseconds. Waking takes about 50 us.
+MOST_THREADS = 256  # each helper takes two file descriptors
+# How long a helper waits for more work before it sleeps, in nanoseconds.
 _PATIENCE, _BENCHMARK_PATIENCE = 20_000, 5_000_000
-_TERMS_TO_WAKE_FOR = 1 << 17
 _YIELDS_AFTER = 20_000  # nanoseconds, in case the thread that is waited for needs this core
 
 _IDLE, _ASLEEP = 0, -1  # what a mailbox holds, if not an address
@@ -63,20 +62,10 @@ def _serve(mailbox: int, part: int, pipe: int) -> None:
 
 
 @inner
-def _repays_waking(mailbox: int, frame: int) -> bool:
-    """Always in a benchmark, since the helper then stays awake for the next launch."""
-    f = frame_at(frame)
-    terms = max(f.depth, 1)
-    for axis in range(MAX_AXES):
-        terms *= f.shape[axis]
-    return bool(terms >= _TERMS_TO_WAKE_FOR or load(mailbox + _WAITS) > _PATIENCE)
-
-
-@inner
-def _post(mailbox: int, frame: int, part: int) -> None:
+def _post(mailbox: int, frame: int, part: int, wakes: bool) -> None:
     if replace(mailbox, _IDLE, frame):
         return
-    if _repays_waking(mailbox, frame) and replace(mailbox, _ASLEEP, frame):
+    if wakes and replace(mailbox, _ASLEEP, frame):
         write(load(mailbox + _BELL), mailbox + _BELL, 1)
     else:  # the helper sleeps on, or works for another caller
         run_part(frame, part)
@@ -90,12 +79,12 @@ def _collect(mailbox: int, frame: int, part: int) -> None:
         _changes(mailbox, frame + _BEGUN, np.iinfo(np.int64).max)
 
 
-@cached(numba.njit, "void(int64, int64, int64)", nogil=True)
-def _execute(mailboxes: int, frames: int, count: int) -> None:
+@cached(numba.njit, "void(int64, int64, int64, boolean)", nogil=True)
+def _execute(mailboxes: int, frames: int, count: int, wakes: bool) -> None:
     for frame in range(frames, frames + count * _FRAME_BYTES, _FRAME_BYTES):
         parts = frame_at(frame).parts
         for part in range(1, parts):
-            _post(mailboxes + part * _MAILBOX_BYTES, frame, part)
+            _post(mailboxes + part * _MAILBOX_BYTES, frame, part, wakes)
         run_part(frame, numba.int64(0))
         for part in range(1, parts):
             _collect(mailboxes + part * _MAILBOX_BYTES, frame, part)
@@ -104,36 +93,44 @@ def _execute(mailboxes: int, frames: int, count: int) -> None:
 _EXECUTE = _execute.get_overload(_execute.signatures[0])  # so that no call has to choose a signature
 
 
+def _help(mailbox: Array, part: int, pipe: int) -> None:
+    """The argument keeps the mailbox alive."""
+    _serve(mailbox.ctypes.data, part, pipe)
+
+
 class _Helpers:
     """They last as long as the process."""
 
     def __init__(self) -> None:
         self._words = aligned_bytes(MOST_THREADS * _MAILBOX_BYTES).view("i8").reshape(MOST_THREADS, -1)
+        self._mailboxes: int = self._words.ctypes.data
+        self._begin_without_any()
+        os.register_at_fork(after_in_child=self._begin_without_any)
+
+    def _begin_without_any(self) -> None:
         self._words[:] = _IDLE
         self._words[:, _WAITS // 8] = _PATIENCE
-        self._mailboxes: int = self._words.ctypes.data
         self._threads = 1
         self._starting = threading.Lock()
+        self._stay_awake = False
 
     def stay_awake(self) -> None:
         """Between the launches of a benchmark."""
         self._words[:, _WAITS // 8] = _BENCHMARK_PATIENCE
+        self._stay_awake = True
 
     def start(self, threads: int) -> None:
-        with self._starting:
+        """If the system refuses so many, callers do the other parts themselves."""
+        with self._starting, contextlib.suppress(OSError, RuntimeError):
             for part in range(self._threads, threads):
                 pipe, self._words[part, _BELL // 8] = os.pipe()
-                mailbox = self._words[part]  # the thread keeps it alive
-                threading.Thread(target=_help, args=(mailbox, part, pipe), daemon=True).start()
+                threading.Thread(target=_help, args=(self._words[part], part, pipe), daemon=True).start()
                 self._threads += 1
 
-    def launch(self, frames: Array) -> Callable[[], None]:
+    def launch(self, frames: Array, repays_waking: bool) -> Callable[[], None]:
         """What runs the frames. The caller keeps them alive."""
-        return partial(_EXECUTE, self._mailboxes, frames.ctypes.data, len(frames))
-
-
-def _help(mailbox: Array, part: int, pipe: int) -> None:
-    _serve(mailbox.ctypes.data, part, pipe)
+        wakes = repays_waking or self._stay_awake
+        return partial(_EXECUTE, self._mailboxes, frames.ctypes.data, len(frames), wakes)
 
 
 HELPERS = _Helpers()

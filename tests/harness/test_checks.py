@@ -1,5 +1,7 @@
 """Every check fires on a kernel that is broken in that way, and only then."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from judging import context_of, results
@@ -263,3 +265,17 @@ def test_case_past_the_memory_limit_is_skipped_before_the_device_sees_it(monkeyp
     monkeypatch.setattr(context.device, "configure", None)
     result = check_case(context, Case("huge", "neg", {"input": CaseTensor("f32", (2**20, 2**20))}))
     assert (result.status, "past --max-memory" in result.message) == ("skip", True)
+
+
+@pytest.mark.parametrize(("spoilt", "index", "kind"), [("output", -1, "guard"), ("input", 50_000, "input")])
+def test_a_stray_write_beside_or_into_a_large_dense_tensor(spoilt, index, kind):
+    plugin = Plugin("stray")
+
+    @plugin.kernel("neg")
+    def neg(input, output):
+        np.negative(input.array, out=output.array)
+        tensor = {"input": input, "output": output}[spoilt]
+        ctypes.c_float.from_address(tensor.array.ctypes.data + 4 * index).value = 0.123
+
+    (result,) = results(plugin, [Case("large", "neg", {"input": CaseTensor("f32", (100_000,))})])
+    assert (result.status, result.kind, result.wrong) == ("fail", kind, 1)

@@ -191,6 +191,7 @@ def eager(monkeypatch):
     """Makes `cpu` use every thread and streaming stores on the smallest cases."""
     for name in ("BYTES_PER_THREAD", "STREAM_BYTES", "STREAM_ROW_BYTES"):
         monkeypatch.setattr(cpu_module, name, 1)
+    monkeypatch.setattr(host_cpu, "BYTES_TO_WAKE_FOR", 0)
 
 
 @pytest.mark.parametrize("threads", [1, 3, 7])
