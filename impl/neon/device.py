@@ -91,9 +91,8 @@ def _written_run(loop: Loop) -> int:
 
 
 def _repays_a_table(loop: Loop) -> bool:
-    if not (HAS_TABLES and isinstance(loop.step, Map) and loop.columns >= SHORTEST_BY_TABLE):
-        return False
-    return [view.element.kind for view in loop.views] == ["quantized", "quantized"]
+    is_long = HAS_TABLES and loop.columns >= SHORTEST_BY_TABLE
+    return is_long and isinstance(loop.step, Map) and loop.step.is_of_one_code
 
 
 def variant_for(loop: Loop) -> Variant:

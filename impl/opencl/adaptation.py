@@ -122,6 +122,8 @@ def adapted(loop: Loop, variant: Variant, largest_group: int) -> Variant:
     match loop.step:
         case _ if _is_dense(loop, variant):
             return variant._replace(dense=True, batch=1, group=USUAL_GROUP)
+        case Map() if variant.gpu and loop.step.output.size > LONGEST_DENSE_ROW and loop.step.is_of_one_code:
+            return variant._replace(by_table=True, batch=2 * variant.batch)
         case NormalizeShort():
             return _holding(loop, variant, largest_group)
         case NormalizeShortColumns():

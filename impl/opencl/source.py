@@ -81,6 +81,7 @@ class Variant(NamedTuple):
     rows_each: int = 1  # that a work-item takes
     flat: bool = False  # whether it is only for loops with one outer axis or none
     dense: bool = False  # whether it is only for one row of whole vectors, at the start of each buffer
+    by_table: bool = False  # whether each work-group first works a formula out for every code
     one_warp: bool = False  # whether it is only for rows that exactly one warp shares
     stencil: Stencil | None = None  # of a depthwise convolution in tiles
 
@@ -261,6 +262,7 @@ def _filled_template(variant: Variant, arithmetic: dict[str, Any]) -> str:
         gpu=variant.gpu,
         flat=variant.flat,
         dense=variant.dense,
+        by_table=variant.by_table,
         one_warp=variant.one_warp,
         stencil=variant.stencil,
         byte_dot=variant.byte_dot,

@@ -20,6 +20,7 @@ from opconform.impl.lowering.ir.loop import flatten
 from opconform.impl.lowering.ir.primitives import MatMul
 from opconform.impl.neon import device as cpu_module
 from opconform.impl.neon import local as host_cpu
+from opconform.impl.opencl import adaptation
 from opconform.impl.opencl.source import render
 from opconform.reference import Invalid, Operator, Rejected, Tensor, describe
 from opconform.reference.dtypes import bits, is_float
@@ -217,6 +218,14 @@ def test_gpu_shaped_kernels_on_pocl(gpu_shaped, op):
     cases = built_in("smoke", [op])
     if op in QUICK_TO_BUILD:
         cases = [case for case in cases if case.name.startswith("f32/")]
+    assert failures(gpu_shaped, cases) == []
+
+
+@pytest.mark.parametrize("dtype", ["qasymm8=0.03,140", "qasymm8_signed=0.03,5"])
+def test_a_gpu_maps_many_codes_by_table(gpu_shaped, monkeypatch, dtype):
+    monkeypatch.setattr(adaptation, "LONGEST_DENSE_ROW", 100)
+    cases = list(matrix("hard_swish", [dtype], [(1027,)], data=["sweep"]))
+    assert gpu_shaped.configure(cases[0].resolve()[0]).variants[0].by_table
     assert failures(gpu_shaped, cases) == []
 
 

@@ -128,6 +128,11 @@ class Map(Step, frozen=True):
     name = "map"
 
     @property
+    def is_of_one_code(self) -> bool:
+        """To one code, so that a table of 256 can stand for the formula."""
+        return [view.element.kind for view in (self.output, *self.inputs)] == ["quantized", "quantized"]
+
+    @property
     def operands(self) -> dict[str, View]:
         return {"output": self.output} | dict(zip(input_names(len(self.inputs)), self.inputs, strict=True))
 

@@ -7,6 +7,9 @@
 {% set inputs = names[1:] %}
 {% set tensors = names[:names|length - traits.scalar_inputs] %}
 {% macro set_all(name, count) %}{% for k in range(count) %}{{ name }}_values[{{ k }}] = {% endfor %}{% endmacro %}
+{% macro looked_up(codes, n) -%}
+(int{{ n }})({% for i in range(n or 1) %}table[{{ codes }}{{ ".s%d" % i if n }} & 0xFF]{{ ", " if not loop.last }}{% endfor %})
+{%- endmacro %}
 {{ c.plan() }}
 {% for n in ("", lanes) %}
 {% for name in inputs %}
@@ -17,10 +20,16 @@
 {% endfor %}
 {{ quick.define(traits.name) if is_quick }}
 {{ c.signature() }} {
+{{ c.read_parameters() }}
+{% if by_table %}
+    local uchar table[256];
+    for (uint code = get_local_id(0); code < 256; code += {{ group }})
+        table[code] = {{ formula.call("", input0="(int)as_%s((uchar)code)" % operands.input0.stored) }};
+    barrier(CLK_LOCAL_MEM_FENCE);
+{% endif %}
 {% if not dense %}
     if (get_global_id(0) >= p.items) return;
 {% endif %}
-{{ c.read_parameters() }}
 {# Of scalars alone comes one element. #}
 {% if traits.scalar_inputs == inputs|length %}
 {% set values = {} %}
@@ -56,7 +65,7 @@
 {% for name in inputs %}
 {% do values.update({name: "%s_values[%d]" % (name, k)}) %}
 {% endfor %}
-            {{ c.if_inside(k) }}store{{ n }}({{ c.address("output", c.position(k), n) }}, {{ formula.call(n, **values) }});
+            {{ c.if_inside(k) }}store{{ n }}({{ c.address("output", c.position(k), n) }}, {{ looked_up(values.input0, n) if by_table else formula.call(n, **values) }});
 {% endfor %}
         }
     }
