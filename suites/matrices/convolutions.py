@@ -185,7 +185,7 @@ def _bench(op: str) -> Iterator[Case]:
     if op == CONV:
         large = [Layer((8, 28, 28, 128), 128, activation="relu"), Layer((8, 28, 28, 512), 256, (1, 1))]
     else:
-        large = [Layer((16, 56, 56, 144), 144, activation="relu6")]
+        large = [Layer((images, 56, 56, 144), 144, activation="relu6") for images in (16, 64)]
     yield from named("large", _cases(op, ["f32"], large, data=["random"]))
     layers = [*TYPICAL_LAYERS[op], VIT_PATCHES] if op == CONV else TYPICAL_LAYERS[op]
     yield from named("layer", _cases(op, ["f32"], layers, data=["random"]))

@@ -125,10 +125,17 @@ def _power_of_parts(n: Value, fraction: Value, y: Value) -> Value:
     return _times_power_of_two(_polynomial(r, _EXP2), shifted.view("u64").to("u32"))
 
 
+def _power_of_magnitude(base: Value, y: Value) -> Value:
+    def with_special_cases() -> Value:
+        return where(base.equals(1) | y.equals(0), 1, _power_of_parts(*_split(base), y))
+
+    is_special = _is_unusual(base) | (intrinsic("fabs", y) < math.inf).equals(0)
+    return _unless(is_special, _power_of_parts(*_split_normal(base), y), with_special_cases)
+
+
 def _any_power(x: Value, y: Value) -> Value:
     """With the special cases of C's `pow`."""
-    base, reach = intrinsic("fabs", x), intrinsic("fabs", y)
-    result = where(base.equals(1) | y.equals(0), 1, _power_of_parts(*_split(base), y))
+    result, reach = _power_of_magnitude(intrinsic("fabs", x), y), intrinsic("fabs", y)
     small = where(reach < 2**24, reach, 0)  # a greater power is even
     whole = small.to("s32")
     has_fraction = whole.to("f32").differs(small) | y.is_nan()
@@ -139,12 +146,7 @@ def _any_power(x: Value, y: Value) -> Value:
 
 def power(x: Value, y: Value) -> Value:
     """Networks mostly ask for squares."""
-
-    def other_power() -> Value:
-        is_special = _is_unusual(x) | (intrinsic("fabs", y) < math.inf).equals(0)
-        return _unless(is_special, _power_of_parts(*_split_normal(x), y), lambda: _any_power(x, y))
-
-    return _unless(y.differs(2), x * x, other_power)
+    return _unless(y.differs(2), x * x, lambda: _any_power(x, y))
 
 
 def _modulo_two(x: Value) -> Value:
