@@ -17,7 +17,7 @@ from opconform.reference.dtypes import Array
 from .cpuinfo import arm_cores, cpuinfo_values
 from .device import Buffer, Device
 
-_NO_ACCESS, _ANY_ACCESS = 0, mmap.PROT_READ | mmap.PROT_WRITE
+_NO_ACCESS, _READ_AND_WRITE = 0, 3  # Windows can list cases, but has no names for these
 _RECYCLED_BYTES = 32 << 20  # how a smaller buffer's pages fall in the caches can change a time
 # By usable size. For a small tensor, protecting a page takes longer than any kernel.
 _spare_blocks: dict[int, list[Array]] = {pages * mmap.PAGESIZE: [] for pages in range(1, 17)}
@@ -53,7 +53,8 @@ def fenced_bytes(size: int) -> Array:
     if spare:
         block = spare.pop()
     else:
-        block = _lent(aligned_bytes(usable + mmap.PAGESIZE), partial(_protect_last_page, access=_ANY_ACCESS))
+        unprotect = partial(_protect_last_page, access=_READ_AND_WRITE)
+        block = _lent(aligned_bytes(usable + mmap.PAGESIZE), unprotect)
         _protect_last_page(block, _NO_ACCESS)
     return (block if spare is None else _lent(block, spare.append))[usable - size : usable]
 

@@ -28,7 +28,6 @@ _NOISE = (np.arange(1, 4100, dtype="u4") * np.uint32(2654435761) >> 24).astype("
 _NOWHERE = np.empty(0, int)
 _HUGE = 6e4  # every float type holds it
 _FEW_BYTES = 1 << 16  # which are copied in less time than it takes to avoid that
-_memcmp = ctypes.CDLL(None).memcmp
 
 
 @cache
@@ -144,6 +143,5 @@ class Guarded:
 def _same(a: Array, b: Array) -> bool:
     if a.size <= _FEW_BYTES or a.size != b.size:
         return a.tobytes() == b.tobytes()
-    return not _memcmp(
-        np.ascontiguousarray(a).ctypes, np.ascontiguousarray(b).ctypes, ctypes.c_size_t(a.size)
-    )
+    a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
+    return not ctypes.CDLL(None).memcmp(a.ctypes, b.ctypes, ctypes.c_size_t(a.size))

@@ -48,7 +48,6 @@ def cached(decorator: Callable[..., Any], *arguments: Any, **options: Any) -> Ca
 
 def inner(function: Function) -> Function:
     """For what only cached functions call. It is kept as a part of them, and needs no entry from Python."""
-    compiled: Function = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(
-        function
-    )
+    decorate = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    compiled: Function = decorate(function)
     return compiled

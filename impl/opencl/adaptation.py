@@ -64,15 +64,10 @@ def least_group(loop: Loop, variant: Variant) -> int:
 def _holding(loop: Loop, variant: Variant, largest_group: int) -> Variant:
     """A long row takes more registers before it takes more work-items. A small layer does the reverse."""
     is_large = loop.rows * loop.depth > LARGE
-    if (
-        variant.dialect.ptx
-        and variant.lanes == 1
-        and WARP < loop.depth <= LONGEST_FOR_A_WARP
-        and not is_large
-    ):
-        return variant._replace(
-            batch=ceil_div(loop.depth, WARP), group=max(variant.group, WARP), one_warp=True
-        )
+    suits_a_warp = variant.lanes == 1 and WARP < loop.depth <= LONGEST_FOR_A_WARP
+    if variant.dialect.ptx and suits_a_warp and not is_large:
+        batch = ceil_div(loop.depth, WARP)
+        return variant._replace(batch=batch, group=max(variant.group, WARP), one_warp=True)
     if least_group(loop, variant) > USUAL_GROUP:
         variant = variant._replace(batch=2 * variant.batch)
     if is_large:
