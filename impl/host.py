@@ -6,7 +6,7 @@ import platform
 import time
 import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,12 @@ _RECYCLED_BYTES = 32 << 20  # how a smaller buffer's pages fall in the caches ca
 _spare_blocks: dict[int, list[Array]] = {pages * mmap.PAGESIZE: [] for pages in range(1, 17)}
 
 
+@cache
+def c_library() -> ctypes.CDLL:
+    """Opened late, since Windows has none by this name."""
+    return ctypes.CDLL(None)
+
+
 def _from_a_page(spare: Array, size: int, origin: int) -> Array:
     start = -(spare.ctypes.data + origin) % mmap.PAGESIZE
     return spare[start : start + size]
@@ -35,7 +41,7 @@ def aligned_bytes(size: int, origin: int = 0) -> Array:
 
 def _protect_last_page(block: Array, access: int) -> None:
     page = ctypes.c_void_p(block.ctypes.data + block.size - mmap.PAGESIZE)
-    if ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, access):
+    if c_library().mprotect(page, mmap.PAGESIZE, access):
         raise MemoryError("cannot protect a page")
 
 

@@ -110,6 +110,8 @@ def fresh_bytes(size: int) -> Array:
 
 def repeated(pattern: Array, count: int, room: Room = fresh_bytes) -> Array:
     """As `numpy.resize`, but several times quicker for long results."""
+    if count <= pattern.size:
+        return pattern[:count].copy()
     values = room(ceil_div(count, pattern.size) * pattern.nbytes).view(pattern.dtype)
     values.reshape(-1, pattern.size)[:] = pattern
     return values[:count]

@@ -25,6 +25,8 @@ def flushing_before_rounding() -> Iterator[None]:
 def widen(low: Array, high: Array, error: Array) -> tuple[Array, Array]:
     """Infinite and NaN results have no error, and a zero without one keeps its sign."""
     keep = ~np.isfinite(error) | (error == 0)
+    if not keep.any():
+        return np.asarray(low - error), np.asarray(high + error)
     return np.where(keep, low, low - error), np.where(keep, high, high + error)
 
 

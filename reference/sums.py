@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from .expected import STREAMED_BLOCK
 from .precision import precision
 from .rounding import gamma
 
+_EXPONENT = _INFINITY = np.uint64(0x7FF << 52)  # of f64
 _FEW_TERMS = 3  # along each axis of a sum
 _OVERFLOWS = 2 * F32_MAX  # as an error, it marks a sum that a type narrower than f32 may not hold
 
@@ -20,6 +22,17 @@ def granule(magnitudes: Array) -> Array:
     without_last_bit = (pattern & (pattern - np.uint64(1))).view("f8")
     last_bit = np.where(pattern << np.uint64(12), magnitudes - without_last_bit, magnitudes)
     return np.where(magnitudes > 0, last_bit, np.inf)
+
+
+def finest_granule(magnitudes: Array, axes: int | tuple[int, ...]) -> Array:
+    """The least `granule` of finite values over `axes`, which it keeps. It takes a third as long."""
+    pattern, one = bits(magnitudes), np.uint64(1)
+    # As patterns less one, under which a zero is the greatest.
+    whole = pattern - one
+    last_bit = bits(magnitudes - ((whole | _EXPONENT) & pattern).view("f8"))  # 0 for a power of two
+    last_bit -= one
+    least = np.minimum(last_bit, whole, out=whole).min(axes, keepdims=True, initial=_INFINITY - one)
+    return np.asarray((least + one).view("f8"))
 
 
 def sum_error(count: int, magnitude: Array, finest: Array, roundings_per_term: int = 0) -> Array:
@@ -69,8 +82,7 @@ def float_sum(terms: Array, axes: tuple[int, ...], flushes: bool = False) -> tup
         few = block[tuple(slice(_FEW_TERMS if axis in axes else None) for axis in range(block.ndim))]
         for looked_at in (few, block) if few.size < block.size // 4 else (block,):
             if flushes or (magnitude[where] <= finest[where] * 2.0**24).any():
-                least = granule(looked_at).min(axes, keepdims=True, initial=np.inf)
-                finest[where] = np.minimum(finest[where], least)
+                finest[where] = np.minimum(finest[where], finest_granule(looked_at, axes))
     count = math.prod(terms.shape[axis] for axis in axes)
     error = sum_error(count, magnitude, finest)
     if flushes and count > 1:
@@ -83,8 +95,26 @@ def float_sum(terms: Array, axes: tuple[int, ...], flushes: bool = False) -> tup
 def finite_absolute(values: Array) -> Array:
     """0 for infinity and NaN, which decide a sum whatever its error."""
     absolute: Array = np.abs(values)
-    absolute[~np.isfinite(absolute)] = 0
+    if not absolute.max(initial=0) < np.inf:
+        absolute[~np.isfinite(absolute)] = 0
     return absolute
+
+
+class Factors(NamedTuple):
+    """Rows of one side of some dot products, in f64."""
+
+    values: Array
+    absolute: Array
+    finest: Array  # of each row
+
+    @staticmethod
+    def of(rows: Array) -> "Factors":
+        values = rows.astype("f8")
+        absolute = finite_absolute(values)
+        return Factors(values, absolute, finest_granule(absolute, -1))
+
+    def dot(self, other: "Factors") -> tuple[Array, Array, Array]:
+        return self.values @ other.values.mT, self.absolute @ other.absolute.mT, self.finest * other.finest.mT
 
 
 def dot(rows: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -92,10 +122,7 @@ def dot(rows: Array, weights: Array) -> tuple[Array, Array, Array]:
 
     The granule is a lower bound, so data is never taken for exact when it is not.
     """
-    rows, weights = rows.astype("f8"), weights.astype("f8")
-    left, right = finite_absolute(rows), finite_absolute(weights)
-    finest_left, finest_right = (granule(x).min(-1, keepdims=True, initial=np.inf) for x in (left, right))
-    return rows @ weights.mT, left @ right.mT, finest_left * finest_right.mT
+    return Factors.of(rows).dot(Factors.of(weights))
 
 
 def dot_error(count: int, magnitude: Array, finest: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from opconform.impl.device import Device, Needs
+from opconform.impl.host import c_library
 from opconform.reference import Expected, Tensor
 from opconform.reference.arithmetic import round_up
 from opconform.reference.dtypes import (
@@ -101,16 +102,12 @@ class Guarded:
             self._before[end:] = repeated(band, size - end)
         else:
             self._before = repeated(band, size)
+        self.uploaded = self.view(self._before)  # the elements before the launch, until `strays` is called
         if holes is not None:
             values = np.where(holes, self.uploaded, values)
         if not (only_timed and is_output):
             self.uploaded[...] = values
         self.buffer = device.allocate(self._before, self.origin, fenced)
-
-    @property
-    def uploaded(self) -> Array:
-        """The elements as they were before the launch, until `strays` is called."""
-        return self.view(self._before)
 
     def view(self, image: Array) -> Array:
         return self.tensor.view(image[self.origin :])
@@ -128,6 +125,10 @@ class Guarded:
 
     def strays(self, after: Array) -> Array:
         """As `changes`, leaving out the elements themselves."""
+        if self.tensor.dense and after.size > _FEW_BYTES:  # then only the two bands need be looked at
+            bands = slice(self.origin), slice(self.origin + self.tensor.span, None)
+            if all(_same(self._before[band], after[band]) for band in bands):
+                return _NOWHERE
         self.uploaded[...] = self.view(after)
         return self.changes(after)
 
@@ -144,4 +145,4 @@ def _same(a: Array, b: Array) -> bool:
     if a.size <= _FEW_BYTES or a.size != b.size:
         return a.tobytes() == b.tobytes()
     a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
-    return not ctypes.CDLL(None).memcmp(a.ctypes, b.ctypes, ctypes.c_size_t(a.size))
+    return not c_library().memcmp(a.ctypes, b.ctypes, ctypes.c_size_t(a.size))

@@ -61,7 +61,7 @@ class _Recorder(TileDevice, HostDevice):
         kernel.bind(buffers)
         names = list(self._buffers)
         frames = with_addresses(self._steps, dict.fromkeys(names, SimpleNamespace(address=0)))
-        operands = ([names.index(view.buffer) for view in loop.views] for loop, _ in self._steps)
+        operands = ([names.index(view.buffer) for view in step.loop.views] for step in self._steps)
         return list(map(_Step, operands, frames)), self._buffers
 
 

@@ -97,9 +97,10 @@ def conclude(folder: RunFolder) -> int:
 def _progress(total: int) -> Iterator[tuple[Callable[[], None], Callable[[int], None]]]:
     """Yields what counts a case as done, and what adds cases to the total."""
     console = Console(stderr=True)
+    is_terminal = console.is_terminal
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=2
+        *columns, console=console, transient=True, disable=not is_terminal, refresh_per_second=2
     ) as bar:
         task = bar.add_task("Cases", total=total)
         logged = time.monotonic()
@@ -107,7 +108,7 @@ def _progress(total: int) -> Iterator[tuple[Callable[[], None], Callable[[int], 
         def advance() -> None:
             nonlocal logged
             bar.advance(task)
-            if not console.is_terminal and time.monotonic() - logged > LOG_INTERVAL:
+            if not is_terminal and time.monotonic() - logged > LOG_INTERVAL:
                 logged = time.monotonic()
                 say(console, f"{bar.tasks[0].completed:,} of {total:,} cases")
 

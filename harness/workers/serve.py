@@ -1,6 +1,7 @@
 """The worker process: opens one device, then answers calls until its parent goes."""
 
 import gc
+import pickle
 import resource
 import sys
 import traceback
@@ -50,7 +51,7 @@ def main() -> None:
                 function, arguments, keywords = request
                 answer = function(state, *arguments, **keywords)
             for each in answer if isinstance(answer, Generator) else [answer]:
-                connection.send((True, each))
+                connection.send_bytes(pickle.dumps((True, each)))  # `send` takes three times as long
         except (BadInput, DeviceDied, Unavailable) as error:
             connection.send((False, error))
         except Exception as error:

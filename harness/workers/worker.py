@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import sys
@@ -94,6 +95,8 @@ class Worker:
             command = [*_SERVE, str(theirs.fileno())]
             self._process = ChildProcess(command, _environment(self.spec), theirs.fileno())
         self._connection = Connection(ours.detach())
+        self._answers = select.poll()  # the connection's own `poll` makes a new one at each call
+        self._answers.register(self._connection, select.POLLIN)
         try:
             self._send(self.spec)
             self._receive(self._start_timeout)
@@ -121,7 +124,7 @@ class Worker:
         self.start()
         self._send((function, (items,), {}))
         for done in range(len(items)):
-            if not self._connection.poll():
+            if not self._answers.poll(0):
                 # Waking for every answer costs a quarter as much as a small case does, so let some gather.
                 time.sleep(min(done, len(items) - done - 1, MOST_GATHERED) * QUICKEST_ANSWER)
             yield self._receive(timeout)
@@ -138,7 +141,7 @@ class Worker:
 
     def _receive(self, timeout: float) -> Any:
         try:
-            if not self._connection.poll(timeout):
+            if not self._answers.poll(timeout * 1000):
                 self.stop()
                 raise WorkerDied("timeout", "timeout", f"no answer within {timeout:g} s")
             succeeded, answer = self._connection.recv()

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from msgspec import structs
 
-from opconform.reference import Problem, Rejected, Tensor
+from opconform.reference import Invalid, Problem, Rejected, Tensor
 from opconform.reference.errors import require
 
 from ..device import Device, Kernel, Launch, ScratchMemory
@@ -81,8 +81,10 @@ class LoweredKernel(Kernel, Generic[Compiled]):
 
     def _launch(self, prepared: _Prepared[Compiled], buffers: Mapping[str, Any], packs_once: bool) -> Launch:
         for name, tensor in self._problem.tensors.items():
-            require(name in buffers, f"there is no buffer for {name}")
-            require(buffers[name].size >= tensor.span, f"the buffer for {name} needs {tensor.span} bytes")
+            if name not in buffers:
+                raise Invalid(f"there is no buffer for {name}")
+            if buffers[name].size < tensor.span:
+                raise Invalid(f"the buffer for {name} needs {tensor.span} bytes")
         rejection = prepared.program.rejection
         if not rejection:
             return Launch(self._runner(prepared, buffers, packs_once))

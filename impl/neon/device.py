@@ -142,10 +142,6 @@ def bytes_touched(loop: Loop) -> int:
     return output.size * (output.itemsize + first_input.itemsize * max(reads, 1))
 
 
-def threads_for(loop: Loop, most: int) -> int:
-    return max(1, min(most, bytes_touched(loop) // BYTES_PER_THREAD))
-
-
 def _shares_columns(step: Tiled, parts: int) -> bool:
     """Whether threads should divide the columns, so that each reads only a share of the weights."""
     if not isinstance(step, Sliding):
@@ -199,9 +195,11 @@ class CpuKernel(LoweredKernel[Compiled]):
         variant, walked = self._variant(loop), _with_long_tiles(loop)
         if variant.stream and isinstance(loop.step, Copy) and len(loop.shape) > 3:
             walked = _in_the_order_of_reading(walked)
-        parts = threads_for(loop, self._device.threads)
+        touched = bytes_touched(loop)
+        parts = max(1, min(self._device.threads, touched // BYTES_PER_THREAD))
         by_columns = isinstance(loop.step, Tiled) and _shares_columns(loop.step, parts)
-        return loop, frame(walked, self._device.function(variant), parts, by_columns, _granule(loop.step))
+        packed = frame(walked, self._device.function(variant), parts, by_columns, _granule(loop.step))
+        return Compiled(loop, packed, touched)
 
     def _link(self, steps: list[Compiled], buffers: dict[str, Any]) -> Callable[[], float]:
         return self._device.link(steps, buffers)
@@ -257,7 +255,7 @@ class TileDevice(Device):
         ) -> Callable[[], float]:
             loop = flatten(Copy(*(View.dense(name, "u8", [columns]) for name in buffers)))
             function = self.function(Variant(kernel, loop.signature, stream))
-            return self.link([(loop, frame(loop, function, parts))], buffers)
+            return self.link([Compiled(loop, frame(loop, function, parts), bytes_touched(loop))], buffers)
 
         probes = [
             Probe("latency", 1, run("copy1", 64, parts=1)),

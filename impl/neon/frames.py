@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,15 @@ from opconform.reference.dtypes import Array
 from ..lowering.ir.loop import MAX_AXES, MAX_OPERANDS, Loop
 from .emit.tile import COLUMN_AXIS, FRAME, ROW_AXIS, frame_offset
 
-Compiled = tuple[Loop, bytes]
 COLUMN_GRANULE = 64  # elements, so that threads share no vector and no cache line of an aligned row
 _WORDS = struct.Struct(f"{frame_offset('parameters') // 8}q")
+_ADDRESSES = struct.Struct(f"{MAX_OPERANDS}q")  # which end the frame
+
+
+class Compiled(NamedTuple):
+    loop: Loop
+    frame: bytes
+    bytes_touched: int
 
 
 def _split_axis(shape: tuple[int, ...], parts: int, column_granule: int) -> int:
@@ -27,7 +33,7 @@ def _split_axis(shape: tuple[int, ...], parts: int, column_granule: int) -> int:
 def frame(
     loop: Loop, function: int, parts: int, by_columns: bool = False, column_granule: int = COLUMN_GRANULE
 ) -> bytes:
-    """A `FRAME`, without the addresses. With `by_columns`, threads never divide the rows."""
+    """A `FRAME`, up to the addresses. With `by_columns`, threads never divide the rows."""
     missing_axes = MAX_AXES - len(loop.shape)
     missing_operands = (0,) * (MAX_OPERANDS - len(loop.views))
     shape = (1,) * missing_axes + loop.shape
@@ -41,11 +47,12 @@ def frame(
         words += strides + missing_operands
     parameters = loop.signature.pack_parameters(loop.step)
     assert len(parameters) <= FRAME["parameters"].itemsize
-    return (_WORDS.pack(*words) + parameters).ljust(FRAME.itemsize, b"\0")
+    return (_WORDS.pack(*words) + parameters).ljust(frame_offset("addresses"), b"\0")
 
 
 def with_addresses(steps: list[Compiled], buffers: Mapping[str, Any]) -> Array:
-    frames = np.frombuffer(bytearray().join(packed for _, packed in steps), FRAME)
-    for addresses, (loop, _) in zip(frames["addresses"], steps, strict=True):
-        addresses[: len(loop.views)] = [buffers[view.buffer].address + view.offset for view in loop.views]
-    return frames
+    frames = bytearray()
+    for step in steps:
+        addresses = [buffers[view.buffer].address + view.offset for view in step.loop.views]
+        frames += step.frame + _ADDRESSES.pack(*addresses, *[0] * (MAX_OPERANDS - len(addresses)))
+    return np.frombuffer(frames, FRAME)

@@ -12,7 +12,7 @@ from llvmlite import binding
 
 from ..host import HostBuffer, HostDevice, aligned_bytes, processor_name, timed
 from .compiler import ENTRY, SOURCE_HASH, object_file, target_machine
-from .device import TileDevice, bytes_touched
+from .device import TileDevice
 from .emit import target
 from .emit.tile import Variant
 from .frames import Compiled, with_addresses
@@ -56,7 +56,7 @@ class CpuDevice(TileDevice, HostDevice):
 
     def link(self, steps: list[Compiled], buffers: dict[str, Any]) -> Callable[[], float]:
         frames = with_addresses(steps, buffers)
-        launch = HELPERS.launch(frames, any(bytes_touched(loop) >= BYTES_TO_WAKE_FOR for loop, _ in steps))
+        launch = HELPERS.launch(frames, any(step.bytes_touched >= BYTES_TO_WAKE_FOR for step in steps))
         launch.keeps_alive = frames, buffers  # type: ignore[attr-defined]
         return timed(launch)
 

@@ -14,7 +14,7 @@ from ..expected import BLOCK, Expected
 from ..operator import Arrays, Attribute, Operator, Problem
 from ..precision import Precision, precision
 from ..rounding import CODE_SLACK, gamma
-from ..sums import dot_error, finite_absolute, granule
+from ..sums import dot_error, finest_granule, finite_absolute
 from ..tensor import Tensor
 from ..variance import Sums
 from .axes import require_rank, require_shape
@@ -77,7 +77,7 @@ def _in_blocks(rows: Array, block: int) -> Array:
 
 
 def _finest(absolute: Array) -> Array:
-    return np.asarray(granule(absolute).min(1, keepdims=True, initial=np.inf))
+    return finest_granule(absolute, 1)
 
 
 class _Product(NamedTuple):

@@ -15,7 +15,7 @@ from ..errors import require
 from ..expected import Expected
 from ..operator import Arrays, Attribute, Problem
 from ..precision import MAX_DEPTH
-from ..sums import finite_absolute, granule
+from ..sums import Factors
 from ..tensor import Tensor
 from .axes import require_rank
 from .products import ACTIVATION, require_bias, with_bias
@@ -78,9 +78,8 @@ class _Grouped:
 
     def sums(self) -> tuple[Array, Array, Array]:
         """As `dot` gives them."""
-        image, weights = self.image.astype("f8"), self.weights.astype("f8", order="C")
-        left, right = finite_absolute(image), finite_absolute(weights)
-        finest_left, finest_right = (granule(x).min(-1, keepdims=True, initial=np.inf) for x in (left, right))
+        image, left, finest_left = Factors.of(self.image)
+        weights, right, finest_right = Factors.of(np.ascontiguousarray(self.weights))
         total, magnitude, finest = np.zeros(self.shape), np.zeros(self.shape), np.full(self.shape, np.inf)
         for (i, rows, ys), (j, columns, xs) in product(_reaches(self.down), _reaches(self.across)):
             reached, read = np.s_[:, rows, columns], np.s_[:, ys, xs]

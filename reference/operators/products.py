@@ -15,7 +15,7 @@ from ..floats import widen
 from ..operator import EXPLICIT, Arrays, Attribute, Operator, Problem
 from ..requantize import ACTIVATED_RANGE
 from ..rounding import CODE_SLACK, divided, gamma, round_code, to_float
-from ..sums import dot, dot_error, finite_absolute, granule
+from ..sums import Factors, dot, dot_error, finite_absolute, granule
 from ..tensor import Tensor
 from ..variance import Sums
 from .axes import require_rank, require_shape
@@ -290,8 +290,10 @@ class TransposeConv(_Whole):
         (sh, sw), (_, height, width, _) = p.attrs["strides"], p["output"].shape
         canvas = _canvas(p)
         sums = (np.zeros(canvas), np.zeros(canvas), np.full(canvas, np.inf))
+        pixels = Factors.of(x["input"].reshape(n * h * w, depth))
+        filters = Factors.of(np.moveaxis(x["weights"], 0, 2).copy())
         for i, j in np.ndindex(kh, kw):
-            tap = dot(x["input"].reshape(n * h * w, depth), x["weights"][:, i, j])
+            tap = pixels.dot(Factors(*(each[i, j] for each in filters)))
             for whole, part, combine in zip(sums, tap, (np.add, np.add, np.minimum), strict=True):
                 reached = whole[:, i : i + h * sh : sh, j : j + w * sw : sw]
                 combine(reached, part.reshape(reached.shape), out=reached)
