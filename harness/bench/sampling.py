@@ -21,7 +21,7 @@ from opconform.suites import Case
 from opconform.suites.data import input_values
 
 from ..check.context import Context
-from ..check.placement import place
+from ..check.placement import place_unchecked
 from ..workers.state import WorkerState
 from . import affinity
 
@@ -63,12 +63,8 @@ def prepare(context: Context, case: Case) -> tuple[Kernel, list[dict[str, Buffer
     kernel = device.configure(case.resolve()[0])
     kernel.prepare()
     inputs = input_values(case, kernel.problem, context.seed, room=_ROOM)
-
-    def buffers() -> dict[str, Buffer]:
-        placed = place(device, kernel, inputs, {}, launch=0, only_timed=_ROOM)
-        return {name: guarded.buffer for name, guarded in placed.items()}
-
-    return kernel, [buffers() for _ in range(_count_of_buffer_sets(kernel.problem, context.max_memory))]
+    count = _count_of_buffer_sets(kernel.problem, context.max_memory)
+    return kernel, [place_unchecked(device, kernel, inputs) for _ in range(count)]
 
 
 def warmed_up(kernel: Kernel, sets: list[dict[str, Buffer]]) -> Iterator[Callable[[], float]]:

@@ -4,7 +4,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from opconform.reports.analysis.comparison import median_error
+from opconform.reports.analysis.comparison import median_error, verdict_in_pairs
+from opconform.reports.analysis.speed import PAIRED_THRESHOLD
 
 Samples = Mapping[str, Sequence[float]]  # of one pass, by device, from its first round on
 
@@ -22,15 +23,19 @@ LEAST_IF_UNSTABLE = 5  # rounds
 CLEAR_LEAD = 1.15
 
 
+def _is_in_doubt(own: Sequence[float], fastest: Sequence[float]) -> bool:
+    """Whether it came near the fastest in any round, and this pass alone gives the two no verdict yet."""
+    rounds = min(len(own), len(fastest))
+    own, fastest = own[:rounds], fastest[:rounds]
+    came_near = any(time < CLEAR_LEAD * best for time, best in zip(own, fastest, strict=True))
+    return came_near and verdict_in_pairs(fastest, own, PAIRED_THRESHOLD) == "cannot tell"
+
+
 def _contenders(samples: Samples) -> set[str]:
-    """The fastest device and those that came near it in any round. Empty if none did."""
+    """The fastest device and those whose place against it is in doubt. Empty if none is."""
     fastest = min(samples, key=lambda name: statistics.median(samples[name]))
-    near = {
-        name
-        for name, own in samples.items()
-        if any(time < CLEAR_LEAD * best for time, best in zip(own, samples[fastest], strict=False))
-    }
-    return near if len(near) > 1 else set()
+    rivals = {name for name in samples.keys() - {fastest} if _is_in_doubt(samples[name], samples[fastest])}
+    return rivals | {fastest} if rivals else set()
 
 
 def _wants_more(samples: Sequence[float], effort: Effort, has_time: bool) -> bool:

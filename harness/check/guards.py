@@ -14,7 +14,6 @@ from opconform.reference.arithmetic import round_up
 from opconform.reference.dtypes import (
     DTYPES,
     Array,
-    Room,
     bits,
     comparable,
     float_info,
@@ -71,8 +70,6 @@ class Guarded:
     After the first launch it is fenced, where the device can: a protected page replaces the band behind
     it, so that even a read there is caught. The elements in `holes` get no value, and are left as
     the band is. So are `spare` more bytes behind the tensor.
-
-    `only_timed` gives room to lay out a large one that is never checked. An output then gets no values.
     """
 
     def __init__(
@@ -86,7 +83,6 @@ class Guarded:
         *,
         holes: Array | None = None,
         spare: int = 0,
-        only_timed: Room | None = None,
     ) -> None:
         self.tensor = tensor
         self.origin = device.guard_bytes
@@ -97,7 +93,7 @@ class Guarded:
         size += 0 if fenced else device.guard_bytes
         band = _NOISE if is_output else _trap(tensor.dtype, launch == 0)
         if size > _FEW_BYTES and tensor.dense and holes is None:  # the elements need no band under them
-            self._before, end = (only_timed or fresh_bytes)(size), self.origin + tensor.span
+            self._before, end = fresh_bytes(size), self.origin + tensor.span
             self._before[: self.origin] = repeated(band, self.origin)
             self._before[end:] = repeated(band, size - end)
         else:
@@ -105,8 +101,7 @@ class Guarded:
         self.uploaded = self.view(self._before)  # the elements before the launch, until `strays` is called
         if holes is not None:
             values = np.where(holes, self.uploaded, values)
-        if not (only_timed and is_output):
-            self.uploaded[...] = values
+        self.uploaded[...] = values
         self.buffer = device.allocate(self._before, self.origin, fenced)
 
     def view(self, image: Array) -> Array:
