@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from .control import Variable, when
-from .vector import Value, at_least, clamp, constant, intrinsic, where
+from .target import INSTRUCTION_SET
+from .vector import Value, at_least, call, clamp, constant, intrinsic, joined, where
 
 # Adding one of these rounds to the nearest integer, and leaves that in the low bits.
 _ROUNDER = 1.5 * 2**23
@@ -77,10 +78,21 @@ def _is_unusual(x: Value) -> Value:
     return x.view("s32") + (1 << 23) < 2 << 23
 
 
-def rsqrt(x: Value) -> Value:
+def _rsqrt_from_bits(x: Value) -> Value:
     guess = (-(x.view("s32") >> 1) + _RSQRT_BITS).view("f32")
-    corrected = guess * _polynomial(intrinsic("fmuladd", x * guess, guess, -1), _RSQRT)
-    return _unless(_is_unusual(x), corrected, lambda: constant(1, "f32") / intrinsic("sqrt", x))
+    return guess * _polynomial(intrinsic("fmuladd", x * guess, guess, -1), _RSQRT)
+
+
+def _rsqrt_from_estimate(x: Value) -> Value:
+    """Any maker's estimate is within 1.5 * 2^-12. Newton's step leaves 3.4 * 2^-24, and rounding adds 2."""
+    registers = (x.shuffle(range(lane, lane + 8)).ir for lane in range(0, x.lanes, 8))
+    guess = joined([Value(call("llvm.x86.avx.rsqrt.ps.256", each.type, each), "f32") for each in registers])
+    return intrinsic("fmuladd", guess * -0.5, intrinsic("fmuladd", x * guess, guess, -1), guess)
+
+
+def rsqrt(x: Value) -> Value:
+    usual = _rsqrt_from_estimate(x) if INSTRUCTION_SET == "AVX2" else _rsqrt_from_bits(x)
+    return _unless(_is_unusual(x), usual, lambda: constant(1, "f32") / intrinsic("sqrt", x))
 
 
 def _split_normal(x: Value) -> tuple[Value, Value]:
