@@ -23,8 +23,8 @@ class _FromPixels(Step, frozen=True):
     """
 
     source: View
-    row_taps: View
-    column_taps: View
+    row_taps: View | None
+    column_taps: View | None
     reduction: Reduction
     parameters: Mapping[str, float]
 
@@ -37,7 +37,7 @@ class _FromPixels(Step, frozen=True):
 
     def can_be_columns(self, strides: Mapping[str, int]) -> bool:
         contiguous = strides["output"] == strides["source"] == 1
-        return contiguous and strides["row_taps"] == strides["column_taps"] == 0
+        return contiguous and not strides.get("row_taps") and not strides.get("column_taps")
 
 
 class Pool(_FromPixels, frozen=True):
@@ -56,7 +56,8 @@ class Pool(_FromPixels, frozen=True):
 class Blend(_FromPixels, frozen=True):
     """Bilinear interpolation of the reduction's terms, which it then finishes.
 
-    The words are the bytes to two cells, and the second's weight as f32 bits.
+    The words are the bytes to two cells, and the second's weight as f32 bits. For a device that
+    `takes_panels`, a step may have the taps of only one axis.
     """
 
     name = "blend"

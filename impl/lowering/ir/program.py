@@ -27,7 +27,7 @@ class Abilities(NamedTuple):
 
     parallelism: int  # how many elements it wants to work on at once
     int64: bool = True  # without it, a program avoids 64-bit values where it can
-    takes_panels: bool = False  # whether it is given `PanelProducts`
+    takes_panels: bool = False  # whether it is given `PanelProducts`, `QuantizeRows` and one-axis `Blend`s
     matrix_dtypes: frozenset[str] = frozenset()  # those that it multiplies on matrix units
     gpu: bool = False  # whether it is given the primitives of `grouped.py`
 
@@ -115,7 +115,9 @@ class Program:
         return parameters
 
     def output_steps(self, bounds: tuple[float, float]) -> tuple[float, float]:
-        """An activation's bounds as steps from the output's zero point, within its codes."""
+        """An activation's bounds. For codes, they become steps from the zero point, within the dtype."""
+        if self["output"].element.kind != "quantized":
+            return bounds
         scale, zero_point = self.problem["output"].quantization
         least, most = (code - zero_point for code in limits(self.problem["output"].dtype))
         return max(bounds[0] / scale, least), min(bounds[1] / scale, most)

@@ -112,7 +112,7 @@ def _add_pass(
         for axis, each in enumerate(windows, 1)
     )
     down, across = windows
-    low, high = p.output_steps(bounds) if output.element.kind == "quantized" else bounds
+    low, high = p.output_steps(bounds)
     parameters = p.rescaling("input") | {"low": low, "high": high}
     parameters |= {"row_step": down.step * image.strides[1], "column_step": across.step * image.strides[2]}
     source, cells = pixels_as_depth(image, output), down.longest * across.longest

@@ -15,6 +15,8 @@ from .conversions import is_requantized, requantizing_copy
 from .products import UNBOUNDED
 from .reductions import Sum
 
+BETWEEN_PASSES = range(1 << 12, 1 << 20)  # elements; fewer do not repay a step, and more leave the caches
+
 
 class Weighted(Sum):
     """Codes are blended by their distances from the zero point."""
@@ -62,24 +64,48 @@ def _nearest(p: Program) -> None:
     p.add(Gather(output, source, indices.insert(2, 1).broadcast(output.shape)))
 
 
-def _blended_cells(p: Program, axis: int) -> View:
+def _blended_cells(p: Program, output: View, image: View, axis: int) -> View:
     numerators, whole = _coordinates(p, axis)
     cells, remainders = np.divmod(numerators, whole)
-    weights, step = (remainders / whole).astype("f4"), p["input"].strides[axis]
-    return tap_table(
-        p, p["output"], axis, cells * step, (cells + (remainders > 0)) * step, weights.view("i4")
-    )
+    weights, step = (remainders / whole).astype("f4"), image.strides[axis]
+    return tap_table(p, output, axis, cells * step, (cells + (remainders > 0)) * step, weights.view("i4"))
+
+
+def _repays_two_passes(p: Program) -> bool:
+    """Where rows of codes are each read for several rows of the output, and stay in a cache as floats."""
+    output, height = p["output"], p["input"].shape[1]
+    if not (p.device.takes_panels and output.element.kind == "quantized") or output.shape[1] <= height:
+        return False
+    is_dense = output.strides[2] == output.shape[3]
+    return is_dense and output.size // output.shape[1] * height in BETWEEN_PASSES
+
+
+def _by_axes(p: Program, parameters: dict[str, float]) -> None:
+    """Across each row of the image, and then between two of those, each as if it were one wide pixel."""
+    image, (batch, height, width, channels) = p["input"], p["output"].shape
+    rows = p.temporary("f32", (batch, image.shape[1], width, channels))
+    across = _blended_cells(p, rows, image, 2)
+    p.add(Blend(rows, image.to_end(2).insert(2, width), None, across, WEIGHTED, parameters))
+    rows, output = (view.part(2, 0, 1).part(3, 0, width * channels) for view in (rows, p["output"]))
+    down = _blended_cells(p, output, rows, 1)
+    p.add(Blend(output, rows.to_end(1).insert(1, height), down, None, WEIGHTED, parameters))
+
+
+def _bilinear(p: Program) -> None:
+    output, image, (low, high) = p["output"], p["input"], p.output_steps(UNBOUNDED)
+    parameters = p.rescaling("input") | {"low": low, "high": high}
+    if _repays_two_passes(p):
+        _by_axes(p, parameters)
+        return
+    down, across = (_blended_cells(p, output, image, axis) for axis in (1, 2))
+    p.add(Blend(output, pixels_as_depth(image, output), down, across, WEIGHTED, parameters))
 
 
 def resize(p: Program) -> None:
     if p.attrs["mode"] == "nearest":
         _nearest(p)
     else:
-        output, taps = p["output"], (_blended_cells(p, 1), _blended_cells(p, 2))
-        parameters = p.rescaling("input")
-        if output.element.kind == "quantized":
-            parameters["low"], parameters["high"] = p.output_steps(UNBOUNDED)
-        p.add(Blend(output, pixels_as_depth(p["input"], output), *taps, WEIGHTED, parameters))
+        _bilinear(p)
 
 
 LOWERINGS: dict[str, Lowering] = {"resize": resize}

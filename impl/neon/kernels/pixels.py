@@ -1,6 +1,7 @@
 """Tile kernels that make each pixel from a few others. A tile's rows are pixels, and its columns channels."""
 
 from collections.abc import Callable
+from functools import reduce
 from itertools import product
 
 from ..emit.control import Variable, either, loop, when
@@ -13,13 +14,15 @@ from ..emit.vector import Value, at_most, constant, intrinsic, joined
 WIDE_LANES = max(REGISTER_BYTES, LINE // 2)
 CELL_AHEAD = 512  # bytes by which each cell is prefetched; there is a stream for each
 UNROLLED_SIDES = (2, 3)  # of square windows
+Cells = list[tuple[Value, Value]]  # the bytes to each, and its weight
 Read = Callable[[Value], Value]  # some channels of the pixel that lies so many bytes into the image
 Produce = Callable[[Read, int], Value]  # from what reads the same channels of other pixels, and their number
 
 
 def _words(t: Tile, y: Value) -> list[list[Value]]:
-    """Of the row, and of the column."""
-    return [[load(t[name].row(y) + 8 * i, "s64") for i in range(3)] for name in ("row_taps", "column_taps")]
+    """Of the row and of the column, or of the one that the step has."""
+    tables = (t[name] for name in ("row_taps", "column_taps") if name in t.operands)
+    return [[load(table.row(y) + 8 * i, "s64") for i in range(3)] for table in tables]
 
 
 def _write_wide(t: Tile, y: Value, produce: Produce) -> None:
@@ -94,17 +97,20 @@ def pool(t: Tile) -> None:
     _write_pixels(t, producer)
 
 
-def _weighted_cells(before: Value, after: Value, weight_bits: Value) -> list[tuple[Value, Value]]:
+def _weighted_cells(before: Value, after: Value, weight_bits: Value) -> Cells:
     weight = weight_bits.to("u32").view("f32")
     return [(before, constant(1, "f32") - weight), (after, weight)]
+
+
+def _corners(rows: Cells, columns: Cells) -> Cells:
+    return [(row + column, a * b) for (row, a), (column, b) in product(rows, columns)]
 
 
 def blend(t: Tile) -> None:
     _, term, _, finish = t.signature.reduction
 
     def producer(y: Value) -> Produce:
-        corners = product(*(_weighted_cells(*words) for words in _words(t, y)))
-        (first, first_weight), *others = [(row + column, a * b) for (row, a), (column, b) in corners]
+        (first, first_weight), *others = reduce(_corners, (_weighted_cells(*words) for words in _words(t, y)))
 
         def produce(read: Read, lanes: int) -> Value:
             total = t.evaluate(term, x=read(first)) * first_weight
