@@ -145,6 +145,13 @@ class Shortcut(Expr):
         self.in_any_mode = in_any_mode
 
 
+class Winner(Expr):
+    """The float `b` if it `wins`, and else `a`. If either is NaN, any NaN will do."""
+
+    def __init__(self, wins: Expr, b: Expr, a: Expr) -> None:
+        super().__init__("where", "f32", wins | is_nan(b), b, a)
+
+
 def without_shortcuts(result: Expr) -> Expr:
     rewritten: dict[Expr, Expr] = {}
 

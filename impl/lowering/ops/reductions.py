@@ -7,7 +7,7 @@ import numpy as np
 
 from ..ir.elements import Element, bit_width
 from ..ir.encodings import code_of, key_position, ordering, ordering_key
-from ..ir.expression import Expr, Input, Parameter, is_nan, where
+from ..ir.expression import Expr, Input, Parameter, Winner, where
 from ..ir.formula import Reduction, formula
 from ..ir.primitives import TopK
 from ..ir.program import Lowering, Program
@@ -71,7 +71,7 @@ class _Extreme(Reduction):
 
     def combine(self, a: Expr, b: Expr) -> Expr:
         wins = self.beats(b, a)
-        return where(wins | is_nan(b) if b.type == "f32" else wins, b, a)
+        return Winner(wins, b, a) if b.type == "f32" else where(wins, b, a)
 
     def partial_dtype(self, source: Element) -> str:
         return source.name

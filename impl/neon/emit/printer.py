@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from opconform.reference.dtypes import limits
 
-from ...lowering.ir.expression import Constant, Expr, Parameter, Saturation, Variable
+from ...lowering.ir.expression import Constant, Expr, Parameter, Saturation, Variable, Winner
 from . import functions
 from .vector import Value, at_least, at_most, clamp, constant, intrinsic, where
 
@@ -68,6 +68,10 @@ def emit(expression: Expr, bindings: Mapping[str, Value]) -> Value:
                 values[node] = bindings[node.name]
             case Saturation():
                 values[node] = _saturated(arguments[0], node)
+            case Winner():
+                wins, is_nan = (values[test] for test in node.arguments[0].arguments)
+                # A minimum or a maximum and an `or`, which is quicker than a blend by both tests.
+                values[node] = where(is_nan, -1, where(wins, *arguments[1:]).view("s32")).view("f32")
             case Expr(op="convert"):
                 values[node] = arguments[0].to(node.type)
             case Expr(op="view"):
