@@ -9,14 +9,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .emit.target import IS_X86
+from .emit.vector import call_with
 
 _WORD = ir.IntType(64)
 _VOID = ir.VoidType()
-
-
-def _call_named(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def _word_at(builder: Any, address: Any) -> Any:
@@ -47,7 +43,7 @@ def drain_streams(typing_context: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         if IS_X86:
-            _call_named(builder, "llvm.x86.sse.sfence", _VOID)
+            call_with(builder, "llvm.x86.sse.sfence", _VOID)
 
     return types.void(), generate
 
@@ -75,7 +71,7 @@ def replace(typing_context: Any, address: Any, old: Any, new: Any) -> Any:
 def nanoseconds(typing_context: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         now = cgutils.alloca_once(builder, ir.LiteralStructType([_WORD, _WORD]))
-        _call_named(builder, "clock_gettime", cgutils.int32_t, cgutils.int32_t(time.CLOCK_MONOTONIC), now)
+        call_with(builder, "clock_gettime", cgutils.int32_t, cgutils.int32_t(time.CLOCK_MONOTONIC), now)
         seconds, rest = cgutils.unpack_tuple(builder, builder.load(now), 2)
         return builder.add(builder.mul(seconds, _WORD(10**9)), rest)
 

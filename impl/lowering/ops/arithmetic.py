@@ -108,7 +108,7 @@ def leaky_relu(x: Expr) -> Expr:
 def _has_moderate_scales(p: Program) -> bool:
     """Such that no ratio of them overflows."""
     scales = (tensor.scale for tensor in p.problem.tensors.values())
-    return all(isinstance(scale, float) and 2**-30 < scale < 2**30 for scale in scales)
+    return all(isinstance(scale, (int, float)) and 2**-30 < scale < 2**30 for scale in scales)
 
 
 def _on_codes(p: Program) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from opconform.reference.arithmetic import round_up
 
 from ..ir.elements import Element
-from ..ir.encodings import requantized
+from ..ir.encodings import GREATEST_FACTOR, requantized
 from ..ir.expression import Expr, Input, Parameter
 from ..ir.formula import formula, typed_formula
 from ..ir.primitives import FEW_ROWS
@@ -34,7 +34,6 @@ from ..pieces import Pieces, Reach, cut
 from ..transposition import transposing_copy
 from .reductions import SUM
 
-LARGEST_MULTIPLIER = 512  # which saturates every sum but 0, as any larger one would
 SIGN_SHIFTS = {"s8": 0, "u8": 128}  # what is taken from a weight to make it an s8
 
 
@@ -87,7 +86,7 @@ def quantized_coding(
     scales, zero_points = (
         np.broadcast_to(x.ravel(), filters) for x in p.problem[weights].channel_quantization
     )
-    multipliers = np.minimum(scale * scales / output_scale, LARGEST_MULTIPLIER)
+    multipliers = np.minimum(scale * scales / output_scale, GREATEST_FACTOR)
     low, high = p.output_steps(bounds)
     return Coding(
         p.constant("s32", zero_points.astype("i4")),

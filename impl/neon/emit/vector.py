@@ -180,10 +180,13 @@ def transposed(vectors: list[Value]) -> list[Value]:
     return vectors
 
 
-def call(name: str, result: Any, *arguments: Any) -> Any:
-    builder = BUILDER.get()
+def call_with(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def call(name: str, result: Any, *arguments: Any) -> Any:
+    return call_with(BUILDER.get(), name, result, *arguments)
 
 
 def type_suffix(dtype: str, lanes: int) -> str:

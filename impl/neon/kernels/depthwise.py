@@ -7,7 +7,7 @@ from operator import and_
 
 from ...lowering.ir.primitives import LONGEST_CHAIN
 from ..emit.control import Variable, either, loop, when
-from ..emit.memory import LINE, load, prefetch, prefetch_partial_line, stack, store, stream_bytes
+from ..emit.memory import LINE, load, prefetch, prefetch_partial_line, stack, store, write_row
 from ..emit.tile import LANES, Tile
 from ..emit.vector import Value, at_most, clamp, constant, intrinsic, where
 from .sliding import Window, extents
@@ -144,7 +144,7 @@ def _weigh(t: Tile, windows: dict[Value, Window], add_terms: Callable[[_Sums], N
     if t.stream:
         with when(is_staged):
             prefetch_partial_line(target + size * 3)
-            stream_bytes(target, staged, size)
+            write_row(target, size, 1, LINE, True, lambda x, count: load(staged + x, "u8", LINE, count))
 
 
 def depthwise(t: Tile, width: int | None = None) -> None:

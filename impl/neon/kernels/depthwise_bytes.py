@@ -25,7 +25,7 @@ _LIST_BYTES = 8 * (LONGEST_CHAIN + 2 * ADDRESSES)
 
 
 class _Band:
-    """Each pixel has the addresses of its taps, and of padding up to an even number."""
+    """Each pixel has the addresses of its taps. An odd last one is paired with itself, at a weight of 0."""
 
     def __init__(self, t: Tile, side: int | None) -> None:
         self._t, self._unrolls = t, side is not None
@@ -38,7 +38,7 @@ class _Band:
             store(self._padding + x, t.parameters["zero_point"].to("s8").splat(LINE))
         self._rows, self._columns, self._offsets = (stack(_LIST_BYTES) for _ in range(3))
         with loop(0, self.taps + ADDRESSES, short=True) as tap:
-            real = at_most(tap, self.taps - 1)  # an odd tap's partner repeats it, with a weight of 0
+            real = at_most(tap, self.taps - 1)
             i = (real.to("u32") // width.to("u32")).to("s64")
             j = real - i * width
             store(self._rows + tap * 8, i)
