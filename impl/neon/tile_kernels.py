@@ -34,6 +34,7 @@ TILE_KERNELS: dict[str, Callable[[Tile], None]] = {
     "map": elementwise.map_rows,
     "table": elementwise.map_by_table,
     "rows": reductions.rows,
+    "quantize_rows": reductions.quantize_rows,
     "columns": reductions.columns,
     "top_k": reductions.top_k,
     "convolve": dense_convolution.convolve,

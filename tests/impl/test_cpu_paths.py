@@ -6,7 +6,9 @@ import pytest
 from opconform.harness.check.check import check_case
 from opconform.harness.check.context import Context
 from opconform.impl import open_device
+from opconform.impl.lowering import lower
 from opconform.impl.neon import device as cpu_module
+from opconform.impl.neon.emit.memory import SHORTEST_SECTION
 from opconform.reference import Tensor, describe
 from opconform.suites import Case, CaseTensor
 
@@ -39,6 +41,30 @@ def test_depthwise_bytes_of_many_channels_or_taps(cpu, channels, side):
     inputs = {"input": codes(1, 5, 4, channels), "weights": codes(1, side, side, channels, zero_point=0)}
     outputs = {"output": CaseTensor("qasymm8_signed", scale=0.1, zero_point=0)}
     assert status(cpu, Case("wide", "depthwise_conv2d", inputs, outputs, attrs={"padding": "same"})) == "pass"
+
+
+@pytest.mark.parametrize(("channels", "size"), [(3, [31, 90]), (24, [12, 17]), (41, [29, 9])])
+def test_codes_are_enlarged_one_axis_at_a_time(cpu, channels, size):
+    attrs = {"size": size, "mode": "bilinear", "coordinates": "half_pixel"}
+    outputs = {"output": CaseTensor("qasymm8_signed", scale=0.015, zero_point=-7)}
+    case = Case("enlarged", "resize", {"input": codes(2, 11, 13, channels)}, outputs, attrs=attrs)
+    assert len(lower(case.resolve()[0], cpu_module.ABILITIES).steps) == 2
+    assert status(cpu, case) == "pass"
+
+
+@pytest.mark.parametrize("op", ["reduce_min", "reduce_max"])
+def test_a_nan_wins_anywhere_in_a_long_row(cpu, op):
+    places = np.arange(0, 4 * SHORTEST_SECTION, 97)
+    x = np.ones((len(places) + 1, 4 * SHORTEST_SECTION + 19), "f4")
+    x[np.arange(len(places)), places] = np.nan
+    found = cpu.configure(describe(op, input=Tensor("f32", x.shape), axes=[1]))(input=x)["output"]
+    assert np.isnan(found).tolist() == [True] * len(places) + [False]
+
+
+def test_rsqrt_is_close_for_any_mantissa(cpu):
+    x = np.linspace(1, 4, 1_000_003, dtype="f4")
+    found = cpu.configure(describe("rsqrt", input=Tensor("f32", x.shape)))(input=x)["output"]
+    assert np.abs(found * np.sqrt(x, dtype="f8") - 1).max() < 5.5 * 2**-24
 
 
 @pytest.mark.parametrize("op", ["arg_max", "arg_min"])

@@ -1,4 +1,4 @@
-"""The primitives that only a GPU has. Each saves launches, because a work-group can share its results."""
+"""Primitives that save a GPU launches, as a work-group can share its results. `cpu` has the first too."""
 
 from .primitives import ReduceRows, Step
 from .view import View

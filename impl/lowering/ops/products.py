@@ -33,7 +33,7 @@ from .reductions import MAXIMUM, Sum
 UNBOUNDED = (-math.inf, math.inf)
 ACTIVATIONS = {"none": UNBOUNDED, "relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
 LONGEST_PRODUCT = 8192  # with four lanes or more, this keeps a float sum under 4096 additions deep
-MANY_ROWS = 512  # which repay packing weights in memory at each launch
+MANY_ROWS = 1024  # which repay packing weights in memory at each launch
 FEW_UNITS = 8  # columns of a product, which one vector holds
 DEEPEST_PACKED = 1024  # levels of a panel, so that it and the next fit a second-level cache
 # For a product that is too small to fill a GPU. These were measured on an H200.
@@ -225,7 +225,7 @@ def float_matmul(
 
 
 def _quantize_rows(p: Program, codes: View, scales: View, rows: View) -> View:
-    if p.device.gpu and rows.shape[1] <= LONGEST_ROW:
+    if (p.device.gpu or p.device.takes_panels) and rows.shape[1] <= LONGEST_ROW:
         return p.add(QuantizeRows(scales, ROW_SCALE, rows, None, {}, codes))
     largest = reduce(p, ABSOLUTE_MAXIMUM, p.temporary("f32", scales.shape), rows, [1])
     exact = p.map(row_scale, scales if scales.dtype == "f32" else p.temporary("f32", scales.shape), largest)

@@ -1,14 +1,15 @@
 """Loads and stores. Addresses are s64 values; given a `count`, only so many lanes are touched."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 
 from ...lowering.ir.elements import bit_width
 from .control import Variable, either, loop, sweep, when
-from .target import FEATURES, INSTRUCTION_SET, IS_ARMV7
+from .target import FEATURES, INSTRUCTION_SET, IS_ARMV7, IS_ZEN
 from .vector import (
     BUILDER,
     Value,
@@ -22,10 +23,12 @@ from .vector import (
     lane_numbers,
     llvm_type,
     type_suffix,
+    where,
 )
 
 LINE = 64  # bytes in a cache line
 AHEAD = 2048  # bytes by which a large stream is prefetched
+SHORTEST_SECTION = 3072  # bytes, for the processor to take it for a stream of its own
 _LEAST_MASKED_LOAD = {"AVX-512": 8, "AVX2": 32}  # bits in a lane
 _I32 = ir.IntType(32)
 
@@ -164,6 +167,23 @@ def elements_to_alignment(address: Value, itemsize: int, alignment: int) -> Valu
     return (-address & (alignment - 1)) // itemsize
 
 
+def repays_sections(size: Value, ways: int) -> Value:
+    """Whether to read so many bytes as several streams. A Zen then fetches them up to a third faster."""
+    return size >= ways * SHORTEST_SECTION if IS_ZEN else constant(0, "u1")
+
+
+@contextmanager
+def side_by_side(start: Value, length: Value, lanes: int, ways: int, apart: Value) -> Iterator[list[Value]]:
+    """A loop that gives the positions of `ways` vectors at a time, for a `length` that is a multiple of that.
+
+    They are neighbours, or else each has a section to itself.
+    """
+    section = length // ways
+    gap, step = where(apart, section, lanes), where(apart, constant(lanes), ways * lanes)
+    with loop(start, start + where(apart, section, length), step, short=True) as position:
+        yield [position + gap * i for i in range(ways)]
+
+
 def write_row(
     address: Value,
     length: Value,
@@ -171,11 +191,13 @@ def write_row(
     lanes: int,
     stream: bool,
     produce: Callable[[Value, Value | None], Value],
-    produce_pair: Callable[[Value], Value] | None = None,
+    produce_pair: Callable[[Value, Value], Value] | None = None,
+    waits_for_memory: bool = False,
 ) -> None:
     """Fill a row with `produce(position, count)`, or two vectors at a time as far as `produce_pair` can.
 
-    Streaming starts where the row reaches alignment.
+    Streaming starts where the row reaches alignment. Where the work `waits_for_memory`, the pairs of a long
+    row may come from its two halves.
     """
 
     def write(position: Value, count: Value | None) -> None:
@@ -187,18 +209,11 @@ def write_row(
         with when(head > 0):
             write(constant(0), head)
     if produce_pair:
-        end = head + (length - head & -2 * lanes)
-        with loop(head, end, 2 * lanes, short=True) as position:
-            store(address + position * itemsize, produce_pair(position), stream=stream)
-        head = end
+        paired = length - head & -2 * lanes
+        apart = repays_sections(paired * itemsize, 2) if waits_for_memory else constant(0, "u1")
+        with side_by_side(head, paired, lanes, 2, apart) as positions:
+            both = produce_pair(*positions)
+            for position, first in zip(positions, (0, lanes), strict=True):
+                store(address + position * itemsize, both.shuffle(range(first, first + lanes)), stream=stream)
+        head += paired
     sweep(head, length, lanes, write, short=True)
-
-
-def stream_bytes(target: Value, source: Value, size: Value) -> None:
-    """The partial lines at both ends cannot be streamed."""
-    head = at_most(-target & LINE - 1, size)
-    end = head + (size - head & -LINE)
-    move_bytes(target, source, head)
-    move_bytes(target + end, source + end, size - end)
-    with loop(head, end, LINE, short=True) as offset:
-        store(target + offset, load(source + offset, "u32", LINE // 4), stream=True)

@@ -6,6 +6,7 @@ PROCESSOR = chosen()
 FEATURES = PROCESSOR.features
 
 IS_X86 = PROCESSOR.triple.startswith("x86_64")
+IS_ZEN = PROCESSOR.name.startswith("znver")
 IS_ARMV7 = PROCESSOR.triple.startswith("armv7")
 if IS_ARMV7:
     INSTRUCTION_SET, REGISTER_BYTES, REGISTERS = "NEON", 16, 16

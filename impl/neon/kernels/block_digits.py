@@ -95,20 +95,29 @@ def _dots(row: _Row, columns: Columns, first: Value) -> list[Value]:
 
 def row_by_digits(t: Tile, span: int) -> None:
     row, vectors = _Row(t, span), min(4, STRIP // SUM_LANES)
-    totals = stack(4 * STRIP)
-    with loop(0, t.columns, STRIP) as strip:
-        store(totals, constant(0, "f32", STRIP))
-        # A whole strip for each span, so that memory is read in order.
+    totals = stack(4 * 2 * STRIP)
+    # Memory is quicker with two streams, so a strip goes together with one from the second half.
+    half = (t.columns + (2 * STRIP - 1)) // (2 * STRIP) * STRIP
+    with loop(0, half, STRIP) as left:
+        width = where(left + half < t.columns, constant(2 * STRIP), STRIP)
+
+        def strip_of(column: Value) -> Value:
+            return where(column < STRIP, left, left + half)
+
+        store(totals, constant(0, "f32", 2 * STRIP))
+        # Whole strips for each span, so that each is read in order.
         with (
             loop(0, t.depth, span, short=True) as first,
-            loop(0, STRIP, vectors * SUM_LANES, short=True) as column,
+            loop(0, width, vectors * SUM_LANES, short=True) as column,
         ):
-            columns, number = Columns(t, strip, column, vectors), block_number(t, first)
+            columns = Columns(t, strip_of(column), column & STRIP - 1, vectors)
+            number = block_number(t, first)
             dots, (step, input_sum) = _dots(row, columns, first), row.step_and_sum(first)
             each = zip(dots, columns.zero_points(number), columns.scales(number), strict=True)
             for j, (bare, zero_points, scales) in enumerate(each):
                 slot = totals + (column + j * SUM_LANES) * 4
                 centered = intrinsic("fmuladd", -zero_points.to("f32"), input_sum, bare)
                 store(slot, intrinsic("fmuladd", centered * step, scales, load(slot, "f32", SUM_LANES)))
-        with loop(0, STRIP, SUM_LANES) as x:
-            store_results(t, constant(0), strip + x, load(totals + x * 4, "f32", SUM_LANES))
+        with loop(0, width, SUM_LANES, short=True) as x:
+            results = load(totals + x * 4, "f32", SUM_LANES)
+            store_results(t, constant(0), strip_of(x) + (x & STRIP - 1), results)

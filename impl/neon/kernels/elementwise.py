@@ -7,6 +7,9 @@ from ..emit.target import IS_X86, REGISTER_BYTES
 from ..emit.tile import LANES, RowReader, Tile
 from ..emit.vector import Value, joined, lane_numbers
 
+FEW_OPERATIONS = 8  # in a formula that leaves the processor waiting for memory
+FUNCTIONS = {"exp", "exp2", "log", "pow", "sin", "cos"}  # each takes more than that
+
 
 def map_rows(t: Tile) -> None:
     output = t["output"]
@@ -14,21 +17,25 @@ def map_rows(t: Tile) -> None:
     # Streaming is fastest a whole line at a time, and so is logic, which stays in bytes.
     is_logic = set(t.signature.dtypes) == {"bool"}
     lanes = LINE // output.itemsize if t.stream or is_logic else LANES
+    operations = [node.op for node in t.signature.formula.nodes() if node.arguments]
+    is_light = len(operations) <= FEW_OPERATIONS and FUNCTIONS.isdisjoint(operations)
     with loop(0, t.rows) as y:
         readers = {
             name: RowReader(operand, y, lanes, prefetches=t.stream) for name, operand in inputs.items()
         }
 
-        def produce(position: Value, count: Value | None, vectors: int = 1) -> Value:
+        def compute(*positions: Value, count: Value | None = None) -> Value:
             values = {
-                name: joined([reader.read(position + i * lanes, count) for i in range(vectors)])
-                for name, reader in readers.items()
+                name: joined([reader.read(x, count) for x in positions]) for name, reader in readers.items()
             }
             return t.for_output(t.evaluate(t.signature.formula, **values))
 
+        def produce(position: Value, count: Value | None) -> Value:
+            return compute(position, count=count)
+
         # So few lanes are only one or two registers there, and a long formula would wait for itself.
-        pair = (lambda position: produce(position, None, 2)) if IS_X86 and lanes == LANES else None
-        write_row(output.row(y), t.columns, output.itemsize, lanes, t.stream, produce, pair)
+        pair = compute if IS_X86 and lanes == LANES else None
+        write_row(output.row(y), t.columns, output.itemsize, lanes, t.stream, produce, pair, is_light)
 
 
 def map_by_table(t: Tile) -> None:

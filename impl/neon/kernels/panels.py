@@ -110,21 +110,23 @@ def _multiply(t: Tile, first_row: Value, count: Value, slab: Slab, next_slab: Ne
     down_rows(first_row, count, of_rows)
 
 
-def _by_packing(t: Tile, pack: Pack) -> None:
+def _by_packing(t: Tile, pack: Pack, fetches_next: bool) -> None:
+    """Where columns follow each other in memory, so does the next slab, be it of the batch's next product."""
     room, column_bytes = stack(SLAB_ROOM), padded_column_bytes(t.depth)
     width = slab_columns(column_bytes)
     with loop(0, t.columns, width) as first:
         slab = Slab(room, column_bytes, first, at_most(first + width, t.columns))
         pack(t["weights"], t.depth, slab)
-        _multiply(t, constant(0), t.rows, slab, None)
+        next_slab = NextSlab(t["weights"], first, slab.end - first) if fetches_next else None
+        _multiply(t, constant(0), t.rows, slab, next_slab)
 
 
 def matmul_by_panels(t: Tile) -> None:
-    _by_packing(t, pack_transposing)
+    _by_packing(t, pack_transposing, fetches_next=True)
 
 
 def outer_by_panels(t: Tile) -> None:
-    _by_packing(t, pack_levels)
+    _by_packing(t, pack_levels, fetches_next=False)
 
 
 def panel_products(t: Tile) -> None:

@@ -3,10 +3,11 @@
 from functools import partial, reduce
 
 from ...lowering.ir.elements import bit_width
-from ...lowering.ir.encodings import key_position, ordering, ordering_key
+from ...lowering.ir.encodings import key_position, nearest, ordering, ordering_key
 from ..emit.control import Variable, loop, sweep, when
-from ..emit.memory import AHEAD, first_lanes, load, prefetch, stack, store
+from ..emit.memory import AHEAD, first_lanes, load, prefetch, repays_sections, side_by_side, stack, store
 from ..emit.printer import apply
+from ..emit.target import IS_ZEN
 from ..emit.tile import LANES, Operand, RowReader, Tile
 from ..emit.vector import Value, at_least, at_most, constant, intrinsic, lane_numbers, where
 
@@ -72,30 +73,51 @@ def _block_of_the_winner(t: Tile, row: Value) -> tuple[Value, Value]:
     return start.get(), where(is_long, start.get() + ARG_BLOCK, t.depth)
 
 
+def _total_of_row(t: Tile, reducer: _Reducer, y: Value) -> Value:
+    source, row = t["source"], t["source"].row(y)
+    extra = t["extra"].read(t["extra"].row(y)) if "extra" in t.operands else None
+    totals = [Variable(reducer.identity) for _ in range(UNROLL)]
+    start, end = _block_of_the_winner(t, row) if "flip" in t.parameters else (constant(0), t.depth)
+    unrolled = end - start & -(UNROLL * LANES)
+    apart = repays_sections(unrolled * source.itemsize, UNROLL)
+
+    def add(total: Variable, position: Value, count: Value | None) -> None:
+        address = row + position * source.itemsize
+        if not IS_ZEN:  # whose own prefetcher does better without hints
+            prefetch(address + AHEAD)
+        term = reducer.term(source.read(address, LANES, count), extra, _positions(position))
+        if count is not None:
+            term = where(first_lanes(count, LANES), term, reducer.identity)
+        total.set(reducer.combine(total.get(), term))
+
+    with side_by_side(start, unrolled, LANES, UNROLL, apart) as positions:
+        for total, position in zip(totals, positions, strict=True):
+            add(total, position, None)
+    total = Variable(reduce(reducer.combine, (total.get() for total in totals)))
+    sweep(start + unrolled, end, LANES, partial(add, total))
+    return total.get().across(reducer.combine)
+
+
 def rows(t: Tile) -> None:
     reducer = _Reducer(t)
-    source = t["source"]
     with loop(0, t.rows) as y:
-        row = source.row(y)
-        extra = t["extra"].read(t["extra"].row(y)) if "extra" in t.operands else None
-        totals = [Variable(reducer.identity) for _ in range(UNROLL)]
+        store(t["output"].row(y), reducer.finish(_total_of_row(t, reducer, y)))
 
-        def add(total: Variable, position: Value, count: Value | None) -> None:
-            address = row + position * source.itemsize
-            prefetch(address + AHEAD)
-            term = reducer.term(source.read(address, LANES, count), extra, _positions(position))
-            if count is not None:
-                term = where(first_lanes(count, LANES), term, reducer.identity)
-            total.set(reducer.combine(total.get(), term))
 
-        start, end = _block_of_the_winner(t, row) if "flip" in t.parameters else (constant(0), t.depth)
-        unrolled = start + (end - start & -(UNROLL * LANES))
-        with loop(start, unrolled, UNROLL * LANES) as position:
-            for i, total in enumerate(totals):
-                add(total, position + i * LANES, None)
-        total = Variable(reduce(reducer.combine, (total.get() for total in totals)))
-        sweep(unrolled, end, LANES, partial(add, total))
-        store(t["output"].row(y), reducer.finish(total.get().across(reducer.combine)))
+def quantize_rows(t: Tile) -> None:
+    """A row is still in the cache when its scale is known, and the next arrives while it is divided."""
+    reducer, source, codes = _Reducer(t), t["source"], t["codes"]
+    with loop(0, t.rows) as y:
+        scale = t.evaluate(t.signature.reduction.finish, total=_total_of_row(t, reducer, y))
+        store(t["output"].row(y), t.for_output(scale))
+
+        def quantize(x: Value, count: Value | None) -> None:
+            address = source.row(y) + x * source.itemsize
+            prefetch(address + source.row_stride)
+            steps = source.read(address, LANES, count) / scale
+            store(codes.row(y) + x, apply(nearest, steps).to("s8"), count)
+
+        sweep(0, t.depth, LANES, quantize, short=True)
 
 
 def columns(t: Tile) -> None:
