@@ -72,16 +72,20 @@ class _InPlace:
         self._queries = Matrix.of(block.height, DEEPEST_PANEL + LANES)
         self.keys_at_a_time = constant(STREAMED_KEYS)
         self._fetched = Variable(constant(0))  # bytes
+        # Where several queries read less than a line at a time, instructions are scarcer than bandwidth.
+        self._spares_hints = block.height > 1 and WIDTH * t["value"].itemsize < LINE
 
     def take(self, first_key: Value, keys: Value) -> None:
         starts, t = self._block.starts, self._tile
         self._firsts = {name: starts[name] + first_key * t[name].depth_stride for name in ("key", "value")}
 
-    def _fetch(self, size: int) -> None:
-        """As many bytes as are read meanwhile, from each half of the next keys and of the next values."""
-        share = size // 4
-        for (name, first), half in product(self._firsts.items(), (0, STREAMED_KEYS // 2)):
-            start = first + self._tile[name].depth_stride * (STREAMED_KEYS + half)
+    def _fetch(self, reading: str, elements: int) -> None:
+        """As many bytes as are read meanwhile, from each half of the next keys and of the next values, or
+        only of those that are being read."""
+        names = [reading] if self._spares_hints else ["key", "value"]
+        share = elements * self._tile[reading].itemsize // (2 * len(names))
+        for name, half in product(names, (0, STREAMED_KEYS // 2)):
+            start = self._firsts[name] + self._tile[name].depth_stride * (STREAMED_KEYS + half)
             for line in range(0, share, LINE):
                 prefetch(start + self._fetched.get() + line)
         self._fetched.set(self._fetched.get() + share)
@@ -92,7 +96,7 @@ class _InPlace:
         totals = [Variable(constant(0, "f32", SUM_LANES)) for _ in range(height * len(keys))]
 
         def add(level: Value, count: Value | None) -> None:
-            self._fetch(len(keys) * SUM_LANES * key.itemsize)
+            self._fetch("key", len(keys) * SUM_LANES)
             left = [load(self._queries.at(i, level), "f32", SUM_LANES) for i in range(height)]
             right = [key.read(start + level * key.itemsize, SUM_LANES, count) for start in keys]
             for total, (a, b) in zip(totals, product(left, right), strict=True):
@@ -124,11 +128,13 @@ class _InPlace:
 
     def add_values(self, top: Value, keys: Value) -> None:
         value, block = self._tile["value"], self._block
+        if self._spares_hints:
+            self._fetched.set(constant(0))
 
         def multiply(x: Value, count: Value | None) -> None:
             sums = Sums(block.height, [constant(0, "f32", WIDTH)])
             with loop(0, keys, short=count is not None) as number:
-                self._fetch(WIDTH * value.itemsize)
+                self._fetch("value", WIDTH)
                 address = self._firsts["value"] + number * value.depth_stride + x * value.itemsize
                 weights = [block.scores.at(i, number) for i in range(block.height)]
                 sums.add(weights, [value.read(address, WIDTH, count)])

@@ -27,20 +27,20 @@ def _dot_bytes(total: Value, row: Value, weights: Value) -> Value:
 
 
 def lane_sums(vectors: list[Value]) -> Value:
-    """A vector of each vector's sum. Neighbours are added in pairs, which shares the shuffles among them."""
+    """A vector of each vector's sum, for four or more. They share their shuffles, of which the first stay
+    within fours of lanes, where x86 is quickest."""
+    count, lanes = len(vectors), vectors[0].lanes
 
-    def add_neighbours(a: Value, b: Value, lanes: int) -> Value:
-        return a.shuffle(range(0, lanes, 2), b) + a.shuffle(range(1, lanes, 2), b)
+    def in_pairs(vectors: list[Value], firsts: list[int], gap: int) -> list[Value]:
+        pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+        return [a.shuffle(firsts, b) + a.shuffle([lane + gap for lane in firsts], b) for a, b in pairs]
 
-    count = len(vectors)
-    while len(vectors) > 1:
-        vectors = [
-            add_neighbours(a, b, 2 * a.lanes) for a, b in zip(vectors[::2], vectors[1::2], strict=True)
-        ]
-    (sums,) = vectors
-    while sums.lanes > count:
-        sums = add_neighbours(sums, sums, sums.lanes)
-    return sums
+    evens = [four + side + lane for four in range(0, lanes, 4) for side in (0, lanes) for lane in (0, 2)]
+    even_fours = [lane for lane in range(2 * lanes) if not lane & 4]
+    vectors = in_pairs(in_pairs(vectors, evens, 1), evens, 1)
+    for _ in range((lanes // 4).bit_length() - 1):
+        vectors = in_pairs(vectors, even_fours, 4)
+    return vectors[0].shuffle(range(count))
 
 
 def _dots(
