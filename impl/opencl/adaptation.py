@@ -13,10 +13,9 @@ from .plan import SECTOR_BYTES, is_aligned, least_sharers
 from .sharing import SHARING
 from .source import USUAL_GROUP, Variant, power_of_two_at_least
 from .specialized import NormalizeShort, NormalizeShortColumns, SharedColumns
-from .tiles import ITEMS_PER_LINE, WARP
+from .tiles import ITEMS_PER_LINE, LARGE, WARP
 
 LARGE_GROUP = 1024  # work-items, where the device allows so many
-LARGE = 1 << 19  # elements. Fewer are bound by latency, and do not repay a kernel of their own
 STREAMED = 1 << 23  # elements. More come from memory, not the cache, and need more loads in flight
 LONGEST_DENSE_ROW = 1 << 21  # elements, of which a work-item takes only one vector
 FILLING_ITEMS = 1 << 16  # work-items, past which more of them only wait
@@ -67,7 +66,7 @@ def _holding(loop: Loop, variant: Variant, largest_group: int) -> Variant:
     suits_a_warp = variant.lanes == 1 and WARP < loop.depth <= LONGEST_FOR_A_WARP
     if variant.dialect.ptx and suits_a_warp and not is_large:
         batch = ceil_div(loop.depth, WARP)
-        return variant._replace(batch=batch, group=max(variant.group, WARP), one_warp=True)
+        return variant._replace(batch=batch, group=max(variant.group, WARP), row_items=WARP)
     if least_group(loop, variant) > USUAL_GROUP:
         variant = variant._replace(batch=2 * variant.batch)
     if is_large:

@@ -3,16 +3,14 @@
 import math
 from typing import NamedTuple
 
-from msgspec import structs
-
 from opconform.reference.arithmetic import ceil_div
 
-from ..lowering.ir.loop import Loop, flatten
+from ..lowering.ir.loop import Loop, recast
 from ..lowering.ir.sliding import Depthwise, DepthwiseBytes, Grid, Sliding
+from .tiles import LARGE
 
 LANES = 4
 SIDES, STRIDES = (3, 5, 7), (1, 2)
-MANY_OUTPUTS = 1 << 19  # fewer are bound by latency, and take narrow tiles
 _PARAMETERS = {
     **dict.fromkeys(("height", "width", "output_height", "output_width", "top", "left"), "s32"),
     **dict.fromkeys(("low", "high"), "f32"),
@@ -44,7 +42,7 @@ def stencil_of(step: Sliding) -> Stencil:
     """The tiles were measured on an H200."""
     assert step.grid
     side, (stride, _) = step.window_width, step.grid.strides
-    is_large = step.output.size > MANY_OUTPUTS
+    is_large = step.output.size > LARGE
     if side > 3:
         return Stencil(side, stride, rows=2, columns=4 if is_large and stride == 1 else 1)
     if not is_large:
@@ -82,7 +80,7 @@ def in_tiles(loop: Loop) -> Loop | None:
         (ceil_div(grid.output_height, stencil.rows), line, step.row_step),
         (ceil_div(grid.output_width, stencil.columns), pixel, step.column_step),
     ]
-    return flatten(primitive(*structs.astuple(step)))._replace(
+    return recast(loop, primitive)._replace(
         shape=(*(extent for extent, _, _ in axes), step.columns),
         strides=(*((output, source, 0, 0, 0) for _, output, source in axes), loop.strides[-1]),
     )

@@ -12,7 +12,7 @@ from opconform.reference.arithmetic import ceil_div
 from ..device import Buffer
 from ..errors import Unsupported
 from ..lowering import lower, lowered_operators
-from ..lowering.ir.loop import Loop, flatten
+from ..lowering.ir.loop import Loop, flatten, recast
 from ..lowering.ir.primitives import Step, TopK
 from ..lowering.ir.program import Abilities
 from ..lowering.ir.sliding import ConvolveBytes
@@ -29,7 +29,7 @@ from .profile import NARROW_BYTES, NO_INT64, Dialect, dialect_of
 from .runtime import Call, Runtime
 from .sharing import FALLBACKS, GPU_BATCH_EXCEPTIONS, SHARING
 from .source import ByteDot, Variant, power_of_two_at_most, render
-from .specialized import AttendInPieces, Copies, TopKNarrow, VecMat, recast, specialized
+from .specialized import AttendInPieces, Copies, TopKNarrow, VecMat, specialized
 from .tuning import Choice
 
 GPU_ELEMENTS_PER_UNIT = 2048  # in flight, to cover the latency of memory

@@ -82,7 +82,7 @@ class Variant(NamedTuple):
     flat: bool = False  # whether it is only for loops with one outer axis or none
     dense: bool = False  # whether it is only for one row of whole vectors, at the start of each buffer
     by_table: bool = False  # whether each work-group first works a formula out for every code
-    one_warp: bool = False  # whether it is only for rows that exactly one warp shares
+    row_items: int | None = None  # that share each row, where the plan is not asked
     stencil: Stencil | None = None  # of a depthwise convolution in tiles
 
     @property
@@ -263,7 +263,7 @@ def _filled_template(variant: Variant, arithmetic: dict[str, Any]) -> str:
         flat=variant.flat,
         dense=variant.dense,
         by_table=variant.by_table,
-        one_warp=variant.one_warp,
+        row_items=variant.row_items,
         stencil=variant.stencil,
         byte_dot=variant.byte_dot,
         dialect=variant.dialect,

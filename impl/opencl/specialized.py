@@ -6,7 +6,7 @@ from typing import ClassVar
 from msgspec import structs
 
 from ..lowering.ir.fused import Attend, NormalizeColumns, NormalizeRows
-from ..lowering.ir.loop import Loop, flatten
+from ..lowering.ir.loop import Loop, flatten, recast
 from ..lowering.ir.pixels import Blend
 from ..lowering.ir.primitives import (
     FEW_ROWS,
@@ -126,11 +126,6 @@ class AttendInPieces(Attend, frozen=True):
 
     other_outputs = ("partials", "arrivals")
     parameter_types = Attend.parameter_types | {"pieces": "s32"}
-
-
-def recast(loop: Loop, primitive: type[Step]) -> Loop:
-    """The same step for another kernel."""
-    return flatten(primitive(*structs.astuple(loop.step)))
 
 
 def _in_runs_of_rows(step: Blend) -> Loop:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 WARP = 32
 ITEMS_PER_LINE = 8  # work-items whose 16-byte loads fill a cache line together
+LARGE = 1 << 19  # elements. Fewer are bound by latency, and do not repay a kernel of their own
 
 
 class Tile(NamedTuple):

@@ -56,7 +56,7 @@ def test_a_small_layer_takes_few_launches(gpu, op, shapes, attrs, kernels):
 )
 def test_the_variants_for_large_tensors_on_small_ones(gpu, monkeypatch, op, shapes, attrs):
     monkeypatch.setattr(adaptation, "LARGE", 0)
-    monkeypatch.setattr(depthwise, "MANY_OUTPUTS", 0)
+    monkeypatch.setattr(depthwise, "LARGE", 0)
     monkeypatch.setattr(short_rows, "RESIDENT_ITEMS", 0)
     monkeypatch.setattr(specialized, "BLENDED_ELEMENTS", 1)
     assert not_passed(gpu, matrix(op, ["f32"], [shapes], [attrs])) == {}

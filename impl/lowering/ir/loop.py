@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec import structs
+
 from .primitives import Step
 from .signature import Signature, signature_of
 from .view import View
@@ -56,6 +58,11 @@ def flatten(step: Step) -> Loop:
         depth=deep[0].shape[-1] if deep else 0,
         depth_strides=tuple(view.strides[-1] if view.rank > output.rank else 0 for view in views),
     )
+
+
+def recast(loop: Loop, primitive: type[Step]) -> Loop:
+    """The same step for another kernel."""
+    return flatten(primitive(*structs.astuple(loop.step)))
 
 
 def merge(axes: Iterable[Axis]) -> list[Axis]:

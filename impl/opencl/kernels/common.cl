@@ -2,6 +2,8 @@
    `n` ends their names and types: the number of lanes, or nothing. An index is a `long`, which becomes `int` on a device
    without 64-bit integers. #}
 {% set position_type = "uint" if dense else "long" %}
+{# The work-items that join their results for a row, which are a power of two, and its exponent. #}
+{% set sharers, sharers_shift = (row_items, row_items.bit_length() - 1) if row_items else ("p.axis[0].extent", "p.axis[0].shift") %}
 {% macro plan() %}
 // The body counts vectors and the tail elements. On a CPU, each work-item of a row takes one run of them.
 // On a GPU, they take them alternately.
@@ -97,8 +99,8 @@ kernel void {{ entry }}(
 {% else %}
     uint rest = {{ number }};
 {% if in_tree %}
-    const uint item = rest & (p.axis[0].extent - 1);
-    rest >>= p.axis[0].shift;
+    const uint item = rest & ({{ sharers }} - 1);
+    rest >>= {{ sharers_shift }};
 {% else %}
     const uint item = peel(&rest, p.axis[0]);
 {% endif %}
@@ -271,7 +273,7 @@ void store{{ n }}(global char *at, {{ output.register }}{{ n }} value) {
 {# Combines a value of each work-item of a row, and leaves the result in the first one's slot of `shared`. #}
 {% macro tree(value, combine) %}
     shared[get_local_id(0)] = {{ value }};
-    for (uint gap = p.axis[0].extent >> 1; gap > 0; gap >>= 1) {
+    for (uint gap = {{ sharers }} >> 1; gap > 0; gap >>= 1) {
         barrier(CLK_LOCAL_MEM_FENCE);
         if (item < gap)
             shared[get_local_id(0)] = {{ combine }}(shared[get_local_id(0)], shared[get_local_id(0) + gap]);
@@ -315,9 +317,9 @@ uint shuffled_word(uint word, uint bit) {
 {# Combines a variable of each work-item of a row, and leaves the result in all of them. `slots` is local memory. #}
 {% macro join(value, combine, slots) %}
 {% if has_warps %}
-{{ join_in_warp(value, combine, "p.axis[0].extent", 32) }}
-    if (p.axis[0].extent > 32) {
-        const uint warps = p.axis[0].extent >> 5;
+{{ join_in_warp(value, combine, sharers, 32) }}
+    if ({{ sharers }} > 32) {
+        const uint warps = {{ sharers }} >> 5;
         if ((item & 31) == 0) {{ slots }}[get_local_id(0) >> 5] = {{ value }};
         barrier(CLK_LOCAL_MEM_FENCE);
         {{ value }} = {{ slots }}[((get_local_id(0) - item) >> 5) + (item & (warps - 1))];
@@ -326,7 +328,7 @@ uint shuffled_word(uint word, uint bit) {
 {% else %}
 {% set radix = 8 %}
     {{ slots }}[get_local_id(0)] = {{ value }};
-    for (uint width = p.axis[0].extent; width > 1;) {
+    for (uint width = {{ sharers }}; width > 1;) {
         const uint gap = max(width / {{ radix }}, 1u);
         barrier(CLK_LOCAL_MEM_FENCE);
         if (item < gap) {

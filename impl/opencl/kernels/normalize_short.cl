@@ -11,12 +11,8 @@
         const float{{ n }} terms = {{ caller() }};
         {{ result }} = {{ combine }}({{ result }}, {{ c.across_lanes(combine, "terms", n) }});
     }
-{% if one_warp and c.has_warps %}
-{{ c.join_in_warp(result, combine, 32, 32) }}
-{% else %}
     local float {{ result }}_slots[{{ group }}];
 {{ c.join(result, combine, result ~ "_slots") }}
-{% endif %}
 {% endmacro %}
 {{ c.plan() }}
 {{ c.loaders_and_storer(n) }}
@@ -32,8 +28,8 @@ float add(float a, float b) { return a + b; }
 {{ c.locate(in_tree=true) }}
 {{ c.read_parameters() }}
     // The work-item's vectors, and the bytes from one to the next.
-    const int count = get_global_id(0) < p.items ? ((uint)p.body.end + p.axis[0].extent - 1 - item) >> p.axis[0].shift : 0;
-    const uint step = p.axis[0].extent * {{ lanes * operands.source.itemsize }};
+    const int count = get_global_id(0) < p.items ? ((uint)p.body.end + {{ c.sharers }} - 1 - item) >> {{ c.sharers_shift }} : 0;
+    const uint step = {{ c.sharers }} * {{ lanes * operands.source.itemsize }};
 {% for name in operands %}
     {{ name }} += item * {{ lanes * operands.source.itemsize }};
 {% endfor %}
