@@ -115,7 +115,9 @@ def adapted(loop: Loop, variant: Variant, largest_group: int) -> Variant:
     has_long_rows = variant.gpu and loop.depth > variant.group * variant.batch * variant.lanes
     match loop.step:
         case _ if _is_dense(loop, variant):
-            return variant._replace(dense=True, batch=1, group=USUAL_GROUP)
+            return variant._replace(
+                dense=True, broadcasts=not all(loop.strides[-1]), batch=1, group=USUAL_GROUP
+            )
         case Map() if variant.gpu and loop.step.output.size > LONGEST_DENSE_ROW and loop.step.is_of_one_code:
             return variant._replace(by_table=True, batch=2 * variant.batch)
         case NormalizeShort():

@@ -45,26 +45,26 @@ def _divisor(extent: int) -> tuple[int, int, int]:
 
 
 def _pack(loop: Loop, row: Row, per_row: int, items: int, columns_shift: int, int64: bool) -> bytes:
-    longs = [view.offset for view in loop.views]
-    for strides in reversed(loop.strides):
-        longs += strides
-    longs += [0] * (len(loop.views) * (MAX_AXES - len(loop.shape)))
-    longs += [*loop.depth_strides, loop.depth]
-    longs += [row.vectors, ceil_div(row.vectors, per_row)]  # body
-    longs += [row.length, ceil_div(row.tail, per_row)]  # tail
-    longs.append(row.length - row.tail)  # tail_begin
+    body = [row.vectors, ceil_div(row.vectors, per_row)]
+    longs = [row.length, ceil_div(row.tail, per_row)]  # tail
+    longs += [row.length - row.tail, loop.depth]
+    longs += [*(view.offset for view in loop.views), *loop.depth_strides]
     extents = [per_row, *reversed(loop.shape[1:-1])]
     extents += [1] * (MAX_AXES - len(extents))
-    words = [word for extent in extents for word in _divisor(extent)]
-    outermost = max(len(loop.shape) - 1, 1)
-    words += [outermost, items, columns_shift]
+    words = [max(len(loop.shape) - 1, 1), items, columns_shift]
+    words += [word for extent in extents for word in _divisor(extent)]
+    strides = [stride for axis in reversed(loop.strides) for stride in axis]
+    strides += [0] * (len(loop.views) * (MAX_AXES - len(loop.shape)))
+
+    def around(parameters: bytes, long: str) -> bytes:
+        layout = f"2{long}{len(parameters)}s{len(longs)}{long}{len(words)}I{len(strides)}{long}"
+        return struct.pack(layout, *body, parameters, *longs, *words, *strides)
+
     if int64:
-        layout = struct.pack(f"{len(longs)}q{len(words)}I", *longs, *words)
-        return layout + loop.signature.pack_parameters(loop.step)
-    parameters = "".join("f" if slot.type == "f32" else "i" for slot in loop.signature.parameters)
+        return around(loop.signature.pack_parameters(loop.step), "q")
+    types = "".join("f" if slot.type == "f32" else "i" for slot in loop.signature.parameters)
     try:
-        values = loop.signature.parameter_values(loop.step)
-        return struct.pack(f"{len(longs)}i{len(words)}I{parameters}", *longs, *words, *values)
+        return around(struct.pack(types, *loop.signature.parameter_values(loop.step)), "i")
     except struct.error:
         raise Unsupported(f"{NO_INT64}, and a stride or an extent needs them") from None
 

@@ -81,6 +81,7 @@ class Variant(NamedTuple):
     rows_each: int = 1  # that a work-item takes
     flat: bool = False  # whether it is only for loops with one outer axis or none
     dense: bool = False  # whether it is only for one row of whole vectors, at the start of each buffer
+    broadcasts: bool = True  # whether an input of a map may be one value along a row
     by_table: bool = False  # whether each work-group first works a formula out for every code
     row_items: int | None = None  # that share each row, where the plan is not asked
     stencil: Stencil | None = None  # of a depthwise convolution in tiles
@@ -262,6 +263,7 @@ def _filled_template(variant: Variant, arithmetic: dict[str, Any]) -> str:
         gpu=variant.gpu,
         flat=variant.flat,
         dense=variant.dense,
+        broadcasts=variant.broadcasts,
         by_table=variant.by_table,
         row_items=variant.row_items,
         stencil=variant.stencil,

@@ -14,13 +14,9 @@ typedef struct { long {{ operands|join(", ") }}; } Bytes;  // not an array: rust
 // Axis 0 is the columns, and its extent is the number of work-items that share a row.
 // The outermost axis takes what is left of a work-item's number, so its extent is not given.
 {# Where work-items share columns, as in sharers.cl, a work-group takes 2^columns_shift of them. #}
+{# Each cache line of it that is read costs a small layer 0.1 us, so what all kernels read comes first. #}
 typedef struct {
-    Bytes offset, stride[{{ max_axes }}], depth_stride;
-    long depth;
-    Share body, tail;
-    long tail_begin;
-    Axis axis[{{ max_axes }}];
-    uint outermost, items, columns_shift;
+    Share body;
 {% if parameters %}
     struct {
 {% for name, type in parameters.items() %}
@@ -31,9 +27,26 @@ typedef struct {
 {% endif %}
     } parameter;
 {% endif %}
+    Share tail;
+    long tail_begin, depth;
+    Bytes offset, depth_stride;
+    uint outermost, items, columns_shift;
+    Axis axis[{{ max_axes }}];
+    Bytes stride[{{ max_axes }}];
 } Plan;
 {% if not dialect.large_arguments %}
 #define p plan[0]
+{% endif %}
+{% if dialect.ptx %}
+
+// The driver's functions would wait for an offset from memory, which is always 0.
+uint group_number(void) {
+    uint number;
+    asm("mov.u32 %0, %%ctaid.x;" : "=r"(number));
+    return number;
+}
+#define get_group_id(axis) group_number()
+#define get_global_id(axis) (group_number() * (uint)get_local_size(0) + (uint)get_local_id(0))
 {% endif %}
 
 // Divides by multiplying, and returns the remainder.

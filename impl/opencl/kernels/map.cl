@@ -49,7 +49,7 @@
 {% if name not in tensors %}
             {{ set_all(name, count) }}load_{{ name }}({{ name }} + p.offset.{{ name }});
 {% else %}
-{% if inputs|length > 1 %}
+{% if inputs|length > 1 and broadcasts %}
             if (p.stride[0].{{ name }} == 0) {{ set_all(name, count) }}load_{{ name }}({{ name }});
             else
 {% endif %}
