@@ -11,7 +11,14 @@ from opconform.reference.arithmetic import ceil_div
 from ..lowering.ir.blocks import STRIP, BlockProducts
 from ..lowering.ir.fused import Attend
 from ..lowering.ir.loop import Loop, flatten
-from ..lowering.ir.primitives import FEW_ROWS, LONGEST_ON_UNITS, SHORTEST_ON_UNITS, MatMul, OuterProducts
+from ..lowering.ir.primitives import (
+    FEW_ROWS,
+    LONGEST_ON_UNITS,
+    REREAD_WEIGHTS,
+    SHORTEST_ON_UNITS,
+    MatMul,
+    OuterProducts,
+)
 from ..lowering.ir.sliding import Convolve, ConvolveBytes, Sliding
 from ..lowering.ir.view import View
 from ..lowering.passes import VECTOR_BYTES
@@ -34,8 +41,6 @@ NARROW_TILES = {
     Tile(128, 128, down=2, across=2, slices=1, slab=64, stages=3): 1.0,
 }
 SHALLOW = 256  # terms, which do not repay adding up slices
-# The kernels for a few rows read the weights again for each. From so many weights read again, tiles win.
-REREAD_WEIGHTS = 1 << 23
 PACKED_STEP = 32  # levels of 4-bit weights that a warp loads at once
 DEPTH_FOR_16_WARPS = 2048  # of packed weights: a piece for each
 HEAD_SIZES = range(32, 129, 8)

@@ -8,7 +8,7 @@ from opconform.reference.arithmetic import ceil_div, round_up
 
 from ..lowering.ir.blocks import BlockProducts
 from ..lowering.ir.fused import Attend, NormalizeColumns, NormalizeRows, Rotate
-from ..lowering.ir.grouped import Moments, QuantizeRows, Standardize
+from ..lowering.ir.grouped import Moments, QuantizeRows, Standardize, TwoProducts
 from ..lowering.ir.loop import Loop
 from ..lowering.ir.pixels import Pool
 from ..lowering.ir.primitives import (
@@ -248,6 +248,7 @@ SHARING: dict[type[Step], Sharing] = {
         tile_items=attrgetter("group"),
     ),
     MatVec: Sharing(_always, _one_tree, gpu_batch=8),
+    TwoProducts: Sharing(_always, _one_tree, gpu_batch=4),
     BlockProducts: Sharing(
         _never,
         _a_group_for_each_packed_strip,

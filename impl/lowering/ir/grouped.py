@@ -13,6 +13,26 @@ class QuantizeRows(ReduceRows, frozen=True):
     other_outputs = ("codes",)
 
 
+class TwoProducts(Step, frozen=True):
+    """As `MatMul` of a few rows, with a second dot product, whose depth is no greater, in each sum."""
+
+    source: View
+    weights: View
+    second_source: View
+    second_weights: View
+    addend: View
+    low: float
+    high: float
+
+    name = "matvec"
+    parameter_types = {"low": "f32", "high": "f32", "second_depth": "s32"}
+    along_depth = True
+
+    @property
+    def second_depth(self) -> int:
+        return self.second_source.shape[-1]
+
+
 class _OfChunks(Step, frozen=True):
     """The columns are channels, the rows are `chunks` of an image, and the depth is a chunk's pixels.
 

@@ -16,6 +16,8 @@ SHORTEST_ON_UNITS, LONGEST_ON_UNITS = 16, 5376
 # Rows and columns from which a product repays packing its weights. Each of its sums is then one chain.
 PANEL_EXTENT = 24
 FEW_ROWS = 4  # a product of no more is not worth tiles, and each of its dot products is shared among lanes
+# The kernels for a few rows read the weights again for each. From so many weights read again, tiles win.
+REREAD_WEIGHTS = 1 << 23
 Arithmetic = Formula | Reduction | Normalization | Decoding | None
 
 

@@ -10,12 +10,13 @@ from ..ir.elements import Element
 from ..ir.encodings import nearest
 from ..ir.expression import Expr, Input, Parameter, absolute, clamp, where
 from ..ir.formula import Reduction, formula, formula_with
-from ..ir.grouped import QuantizeRows
+from ..ir.grouped import QuantizeRows, TwoProducts
 from ..ir.loop import merge
 from ..ir.primitives import (
     FEW_ROWS,
     LONGEST_CHAIN,
     LONGEST_ON_UNITS,
+    REREAD_WEIGHTS,
     Fold,
     MatMul,
     OuterProducts,
@@ -271,8 +272,16 @@ def fully_connected_hybrid(p: Program) -> None:
 
 
 def rnn(p: Program) -> None:
-    fed = float_matmul(p, p.temporary("f32", p["output"].shape), p["input"], p["weights"], p["bias"])
-    float_matmul(p, p["output"], p["state"], p["recurrent_weights"], fed, ACTIVATIONS[p.attrs["activation"]])
+    output, bounds = p["output"], ACTIVATIONS[p.attrs["activation"]]
+    (m, n), depth = output.shape, p["input"].shape[1] + p["state"].shape[1]
+    pairs = [(p["input"], p["weights"]), (p["state"], p["recurrent_weights"])]
+    if p.device.gpu and m <= FEW_ROWS and depth <= LONGEST_PRODUCT and (m - 1) * n * depth < REREAD_WEIGHTS:
+        pairs.sort(key=lambda pair: -pair[0].shape[1])
+        first, second = ((rows.insert(1, n), weights.insert(0, m)) for rows, weights in pairs)
+        p.add(TwoProducts(output, *first, *second, widened(p, p["bias"]).insert(0, m), *bounds))
+    else:
+        fed = float_matmul(p, p.temporary("f32", output.shape), *pairs[0], p["bias"])
+        float_matmul(p, output, *pairs[1], fed, bounds)
 
 
 def _taps(p: Program, axis: int, products: View) -> tuple[View, int]:

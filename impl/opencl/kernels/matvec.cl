@@ -3,8 +3,9 @@
 {% set number = operands.output.register %}
 {{ c.plan() }}
 {% for n in ("", lanes) %}
-{{ c.loader("source", n) }}
-{{ c.loader("weights", n) }}
+{% for name in operands if name not in ("output", "addend") %}
+{{ c.loader(name, n) }}
+{% endfor %}
 {% endfor %}
 {{ c.storer("") }}
 {{ c.shuffle(number, 1) }}
@@ -23,6 +24,13 @@
             {{ sum }} += {{ c.load("source", "x", n) }} * {{ c.load("weights", "x", n) }};
     }
 {% endfor %}
+{% if "second_source" in operands %}
+    const int second_depth = p.parameter.second_depth, second_vectors = p.body.end ? second_depth / {{ lanes }} : 0;
+{% for n, sum, first, last in ((lanes, "wide", "item", "second_vectors"), ("", "total", "second_vectors * %d + item" % lanes, "second_depth")) %}
+    if (active) _Pragma("unroll 4") for (int x = {{ first }}; x < {{ last }}; x += {{ c.sharers }})
+        {{ sum }} += {{ c.load("second_source", "x", n) }} * {{ c.load("second_weights", "x", n) }};
+{% endfor %}
+{% endif %}
     total += {% for lane in range(lanes) %}wide.s{{ lane }}{{ " + " if not loop.last }}{% endfor %};
 {{ c.join("total", "add", "shared") }}
     if (active && item == 0) {
