@@ -10,7 +10,7 @@ from .dtypes import Array, bits, comparable, is_float
 from .floats import round_ends, widen
 
 BLOCK = 1 << 18  # elements worked on at a time, so that temporaries stay small
-STREAMED_BLOCK = 1 << 15  # of a large tensor, whose few temporaries then stay in the cache
+STREAMED_BLOCK = 1 << 16  # of a large tensor, whose few temporaries then stay in the cache
 CACHED_BLOCK = 1 << 13  # the same for a long chain of intervals
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .conventions import Conventions
 from .dtypes import F32_TINY, FLOAT, STORAGE, Array, comparable, float_info
-from .expected import Expected, LaterCheck
+from .expected import STREAMED_BLOCK, Expected, LaterCheck
 
 # The subnormals of f16 are normal in f32, but those of bf16 are not.
 _FLUSHABLE = {STORAGE[name] for name in FLOAT if float(float_info(STORAGE[name]).tiny) == F32_TINY}
@@ -34,7 +34,7 @@ def flushings(x: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
     A device need not flush them alike: bf16 dot products flush their factors, but not a bias that is added
     afterwards. Up to three inputs, these are all the choices.
     """
-    names = [name for name, values in x.items() if is_flushable(values) and _subnormal(values).any()]
+    names = [name for name, values in x.items() if _has_subnormals(values)]
     for count in range(1, len(names) + 1):
         if count == 1 or count >= len(names) - 1:
             for chosen in combinations(names, count):
@@ -43,8 +43,9 @@ def flushings(x: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
 
 def may_have_rounded_to_normal(results: Expected) -> bool:
     """A result just below the least normal value rounds up to it, unless it is flushed first."""
-    ends = (results.low, results.high)
-    return is_flushable(results.low) and any((np.abs(comparable(end)) == F32_TINY).any() for end in ends)
+    return is_flushable(results.low) and any(
+        (np.abs(comparable(block)) == F32_TINY).any() for end in _ends(results) for block in _blocks(end)
+    )
 
 
 def extreme(results: Array, conventions: Conventions) -> Expected:
@@ -72,8 +73,8 @@ def or_flushed(kept: Expected, from_flushed: Sequence[Expected]) -> Expected:
     results = [
         Expected(_zeroed(one.low, zero), _zeroed(one.high, zero), one.compare)
         for one in (kept, *from_flushed)
+        if any(map(_has_subnormals, _ends(one)))
         for zero in (0.0, -0.0)
-        if is_flushable(one.low)
     ]
     later = tuple(unless_explained(check, from_flushed) for check in kept.later)
     return replace(kept, also=(*kept.also, *from_flushed, *results), later=later)
@@ -88,6 +89,19 @@ def unless_explained(check: LaterCheck, others: Sequence[Expected]) -> LaterChec
         return "" if not words or any(fits) else words
 
     return check._replace(complaint=complaint)
+
+
+def _ends(results: Expected) -> tuple[Array, ...]:
+    return (results.low,) if results.high is results.low else (results.low, results.high)
+
+
+def _blocks(values: Array) -> Iterator[Array]:
+    flat = np.ravel(values)
+    return (flat[start : start + STREAMED_BLOCK] for start in range(0, flat.size, STREAMED_BLOCK))
+
+
+def _has_subnormals(values: Array) -> bool:
+    return is_flushable(values) and any(_subnormal(block).any() for block in _blocks(values))
 
 
 def _subnormal(values: Array) -> Array:
