@@ -6,7 +6,7 @@ from opconform.reference.dtypes import Array
 
 from ..ir.elements import Element
 from ..ir.encodings import requantized
-from ..ir.expression import Expr, Input, Parameter
+from ..ir.expression import Expr, Parameter
 from ..ir.pixels import Blend, pixels_as_depth, tap_table
 from ..ir.primitives import Gather
 from ..ir.program import Lowering, Program
@@ -19,18 +19,17 @@ BETWEEN_PASSES = range(1 << 12, 1 << 20)  # elements; fewer do not repay a step,
 
 
 class Weighted(Sum):
-    """Codes are blended by their distances from the zero point."""
+    """Codes are blended as they are stored. The weights add up to 1, so the zero point comes off once."""
 
     name = "weighted"
 
     def total_type(self, source: Element) -> str:
         return "f32"
 
-    def term(self, x: Input, extra: Expr | None, position: Expr) -> Expr:
-        return x - Parameter("zero_point", "s32") if x.element.kind == "quantized" else x
-
     def finish(self, total: Expr, output: Element) -> Expr:
-        return requantized(total, Parameter("factor")) if output.kind == "quantized" else total
+        if output.kind != "quantized":
+            return total
+        return requantized(total - Parameter("zero_point", "s32").to("f32"), Parameter("factor"))
 
 
 WEIGHTED = Weighted()
