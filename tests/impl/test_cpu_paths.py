@@ -43,11 +43,11 @@ def test_depthwise_bytes_of_many_channels_or_taps(cpu, channels, side):
     assert status(cpu, Case("wide", "depthwise_conv2d", inputs, outputs, attrs={"padding": "same"})) == "pass"
 
 
-@pytest.mark.parametrize(("channels", "size"), [(3, [31, 90]), (24, [12, 17]), (41, [29, 9])])
-def test_codes_are_enlarged_one_axis_at_a_time(cpu, channels, size):
+@pytest.mark.parametrize(("channels", "size"), [(3, [31, 90]), (24, [8, 17]), (41, [29, 9])])
+def test_codes_are_resized_one_axis_at_a_time(cpu, channels, size):
     attrs = {"size": size, "mode": "bilinear", "coordinates": "half_pixel"}
     outputs = {"output": CaseTensor("qasymm8_signed", scale=0.015, zero_point=-7)}
-    case = Case("enlarged", "resize", {"input": codes(2, 11, 13, channels)}, outputs, attrs=attrs)
+    case = Case("resized", "resize", {"input": codes(2, 11, 13, channels)}, outputs, attrs=attrs)
     assert len(lower(case.resolve()[0], cpu_module.ABILITIES).steps) == 2
     assert status(cpu, case) == "pass"
 

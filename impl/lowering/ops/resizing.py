@@ -71,12 +71,12 @@ def _blended_cells(p: Program, output: View, image: View, axis: int) -> View:
 
 
 def _repays_two_passes(p: Program) -> bool:
-    """Where rows of codes are each read for several rows of the output, and stay in a cache as floats."""
+    """Where a row of codes serves more than one row of the output, and stays in a cache as floats."""
     output, height = p["output"], p["input"].shape[1]
-    if not (p.device.takes_panels and output.element.kind == "quantized") or output.shape[1] <= height:
-        return False
-    is_dense = output.strides[2] == output.shape[3]
-    return is_dense and output.size // output.shape[1] * height in BETWEEN_PASSES
+    is_dense = output.element.kind == "quantized" and output.strides[2] == output.shape[3]
+    shares_rows = 3 * output.shape[1] >= 2 * height  # each of the output's reads two
+    between = output.size // output.shape[1] * height
+    return p.device.takes_panels and is_dense and shares_rows and between in BETWEEN_PASSES
 
 
 def _by_axes(p: Program, parameters: dict[str, float]) -> None:
