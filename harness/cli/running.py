@@ -81,7 +81,7 @@ def run(
     from ..run import local
     from ..run.expected_devices import within_reach
     from ..run.explore import explore
-    from ..run.plan import Plan
+    from ..run.plan import Plan, find_devices
     from ..run.request import DeviceOptions, DeviceRequest
     from ..run.run import Emit, Pending, carry_out
     from ..run.run_folder import RunFolder, default_folder, refuse_to_overwrite
@@ -98,7 +98,7 @@ def run(
     local_jobs = jobs or memory.default_jobs()
     request = DeviceRequest(options.fill(DeviceOptions, given), local_jobs)
     if cluster is None:
-        devices = request.find()
+        devices = find_devices(request, selection)
         plan = Plan("run", request, devices, selection, within_reach(baseline, request, devices))
         folder = RunFolder(out, plan.header, resume, overwrite)
         machine = local.LocalMachine(plan.devices, local_jobs, timeout, baseline, folder.mark_running)

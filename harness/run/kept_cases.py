@@ -36,18 +36,34 @@ def _file(op: str, suite: str) -> Path:
     return cache_folder("cases", _MAKERS_HASH) / f"{op}.{suite}"
 
 
+def _is_kept(op: str, suite: str) -> bool:
+    """What a plug-in declares, or replaces, is not in the hash."""
+    return suite in _KEPT_SUITES and all(map(is_built_in, (op, *BUILT_IN)))
+
+
+def _made_and_kept(op: str, suite: str) -> list[Case]:
+    cases = built_in(suite, [op])
+    with contextlib.suppress(OSError):
+        _file(op, suite).write_bytes(zlib.compress(pickle.dumps(cases), level=1))
+    return cases
+
+
+def make_ahead(op: str, suite: str) -> None:
+    """For a caller that would otherwise wait idly."""
+    with contextlib.suppress(OSError):
+        if _is_kept(op, suite) and not _file(op, suite).exists():
+            _made_and_kept(op, suite)
+
+
 def _cases_of(op: str, suite: str) -> list[Case]:
-    # What a plug-in declares, or replaces, is not in the hash.
-    if suite not in _KEPT_SUITES or not all(map(is_built_in, (op, *BUILT_IN))):
+    if not _is_kept(op, suite):
         return built_in(suite, [op])
     cases: list[Case]
     try:
         # zlib's checksum shows a file that is spoilt, or that another process is still writing.
         cases = pickle.loads(zlib.decompress(_file(op, suite).read_bytes()))
     except (OSError, zlib.error):
-        cases = built_in(suite, [op])
-        with contextlib.suppress(OSError):
-            _file(op, suite).write_bytes(zlib.compress(pickle.dumps(cases), level=1))
+        cases = _made_and_kept(op, suite)
     # msgspec leaves a field out only if it holds the very object that is its default, which no pickled string
     # is. Cases must encode alike however they came, or shards and resumed runs would differ in their digest.
     return [msgspec.structs.replace(case, data=sys.intern(case.data)) for case in cases]

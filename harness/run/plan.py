@@ -3,6 +3,7 @@
 import importlib.metadata
 import os
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -21,6 +22,7 @@ from ..workers.state import WorkerState
 from ..workers.supervisor import HOST
 from ..workers.worker import Worker, WorkerDied
 from .expected_devices import missed
+from .kept_cases import make_ahead
 from .request import DeviceRequest
 from .selection import Selected, Selection, select
 
@@ -30,6 +32,16 @@ READ_TIMEOUT = 120.0
 def _select_in_worker(state: WorkerState, folder: str, selection: Selection) -> None:
     os.chdir(folder)
     select(selection)
+
+
+def find_devices(request: DeviceRequest, selection: Selection) -> list[FoundDevice]:
+    """Opening them takes seconds from cold, so the suite's cases are made meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        finding = pool.submit(request.find)
+        for op in (selection.ops or BUILT_IN) if selection.is_a_suite else ():
+            if op in BUILT_IN and not finding.done():
+                make_ahead(op, selection.suite)
+        return finding.result()
 
 
 def select_for(

@@ -61,6 +61,10 @@ class Selection:
         return bool(self.case_files or self.models)
 
     @property
+    def is_a_suite(self) -> bool:
+        return not (self.is_from_files or self.exhaustive or self.explore)
+
+    @property
     def as_options(self) -> str:
         listed = {
             "--model": self.models,
@@ -75,7 +79,7 @@ class Selection:
             words.insert(0, "--exhaustive")
         elif self.explore:
             words = ["--explore", f"{self.explore:g}", *words]
-        elif not self.is_from_files and self.suite != "bench":  # which has no option
+        elif self.is_a_suite and self.suite != "bench":  # which has no option
             words = ["--suite", self.suite, *words]
         return shlex.join(words)
 
