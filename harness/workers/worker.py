@@ -29,6 +29,12 @@ MOST_GATHERED = 40
 _RECONNECT_INTERVAL = 2.0  # seconds
 _MOST_OF_A_LINE = 500  # characters, of what a dying worker printed
 _SERVE = (sys.executable, "-P", "-m", "opconform.harness.workers.serve")
+# So that one case's temporaries do not go back to the system, only for the next to fault them in again.
+_ROOMY_HEAP = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_TOP_PAD_": str(8 << 20),
+}
 
 
 @dataclass
@@ -45,12 +51,11 @@ def _environment(spec: WorkerSpec) -> dict[str, str]:
     threads = str(spec.settings.threads)
     defaults = {"POCL_MAX_PTHREAD_COUNT": threads, "PYOPENCL_NO_CACHE": "1"}
     if spec.shares_cores:
-        defaults["OMP_WAIT_POLICY"] = "passive"
+        defaults |= {"OMP_WAIT_POLICY": "passive", **_ROOMY_HEAP}
     if spec.keeps_memory:
         defaults |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(spec.max_memory)}
-    if spec.keeps_memory or not spec.shares_cores:
-        # A runtime's own large buffers then get huge pages as ours do, which are far quicker to touch first.
-        defaults["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
+    # A runtime's own large buffers then get huge pages as ours do, which are far quicker to touch first.
+    defaults["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
     forced = {"NUMBA_NUM_THREADS": threads, "PYTHONFAULTHANDLER": "1"}
     # A reference's BLAS threads would spin on, and take cores from the kernel that is timed next.
     forced["OPENBLAS_NUM_THREADS"] = threads if spec.device == "numpy" else "1"
