@@ -39,7 +39,7 @@ from .kernels.depthwise import UNROLLED_WIDTHS
 from .kernels.depthwise_bytes import UNROLLED_SIDE
 from .kernels.outer import HEIGHT
 from .kernels.panels import DEEPEST_PANEL
-from .kernels.probes import BYTE_PRODUCTS, OPERATIONS_PER_COLUMN
+from .kernels.probes import BYTE_PRODUCTS, OPERATIONS_PER_COLUMN, SECTIONS
 from .kernels.products import FEW_ROWS, WEIGHT_BYTES
 
 BYTES_PER_THREAD = 16 * 1024  # less than this is done before another core has heard of it
@@ -263,7 +263,7 @@ class TileDevice(Device):
             Probe("flops", rounds * OPERATIONS_PER_COLUMN, run("flops", rounds)),
             Probe("byte_ops", rounds * OPERATIONS_PER_COLUMN * BYTE_PRODUCTS, run("byte_ops", rounds)),
         ]
-        for sections in (1, 4):
+        for sections in SECTIONS:
             probes.append(Probe("read", large, run(f"read{sections}", large)))
             for stream in (False, True):
                 probes.append(Probe("write", large, run(f"write{sections}", large, stream)))

@@ -11,6 +11,7 @@ from ..emit.vector import Value, constant, intrinsic
 
 CHAINS = 12  # independent multiply-adds, enough to fill every pipeline
 OPERATIONS_PER_COLUMN = 2 * CHAINS * REGISTER_BYTES // 4
+SECTIONS = (1, 2, 4)
 BYTE_PRODUCTS = 8 if HAS_MATRICES else 4 if HAS_DOT else 2  # that one instruction adds to a lane
 
 
@@ -42,7 +43,7 @@ def _memory(t: Tile, *, reads: bool, writes: bool, sections: int) -> None:
     total = Variable(constant(1, "u32", LINE // 4))
     with loop(0, length, LINE) as position:
         for offset in (position + length * i for i in range(sections)):
-            if reads and sections == 1:
+            if reads and sections <= 2:
                 prefetch(source + offset + AHEAD)
             value = load(source + offset, "u32", LINE // 4) if reads else total.get()
             if writes:
@@ -55,5 +56,5 @@ def _memory(t: Tile, *, reads: bool, writes: bool, sections: int) -> None:
 PROBES = {"flops": _flops, "byte_ops": _byte_ops} | {
     f"{name}{sections}": partial(_memory, reads=name != "write", writes=name != "read", sections=sections)
     for name in ("read", "write", "copy")
-    for sections in (1, 4)
+    for sections in SECTIONS
 }
