@@ -18,6 +18,7 @@ from .cpuinfo import arm_cores, cpuinfo_values
 from .device import Buffer, Device
 
 _NO_ACCESS, _READ_AND_WRITE = 0, 3  # Windows can list cases, but has no names for these
+_NO_BYTES = ctypes.c_char * 0
 _RECYCLED_BYTES = 32 << 20  # how a smaller buffer's pages fall in the caches can change a time
 # By usable size. For a small tensor, protecting a page takes longer than any kernel.
 _spare_blocks: dict[int, list[Array]] = {pages * mmap.PAGESIZE: [] for pages in range(1, 17)}
@@ -29,8 +30,13 @@ def c_library() -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
+def _address(memory: Array) -> int:
+    """A quarter of the time that `memory.ctypes.data` takes."""
+    return ctypes.addressof(_NO_BYTES.from_buffer(memory))
+
+
 def _from_a_page(spare: Array, size: int, origin: int) -> Array:
-    start = -(spare.ctypes.data + origin) % mmap.PAGESIZE
+    start = -(_address(spare) + origin) % mmap.PAGESIZE
     return spare[start : start + size]
 
 
@@ -40,7 +46,7 @@ def aligned_bytes(size: int, origin: int = 0) -> Array:
 
 
 def _protect_last_page(block: Array, access: int) -> None:
-    page = ctypes.c_void_p(block.ctypes.data + block.size - mmap.PAGESIZE)
+    page = ctypes.c_void_p(_address(block) + block.size - mmap.PAGESIZE)
     if c_library().mprotect(page, mmap.PAGESIZE, access):
         raise MemoryError("cannot protect a page")
 
@@ -91,7 +97,7 @@ class HostBuffer(Buffer):
         self._whole = whole
         self.bytes = whole[origin:]
         self.size = self.bytes.size
-        self.address: int = whole.ctypes.data + origin
+        self.address = _address(whole) + origin
 
     def read(self) -> Array:
         return self._whole

@@ -120,6 +120,8 @@ class Group:
 
 def failure_groups(verdict: Verdict) -> list[Group]:
     """By size, but those that do not gate come later, and before them those that were never run."""
+    if not any(row.failed for row in verdict.rows):
+        return []
     failed, passed = defaultdict(list), defaultdict(list)
     for row in verdict.rows:
         result = row.result
