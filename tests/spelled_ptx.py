@@ -57,6 +57,7 @@ _EXCHANGING = (
     "load_matrices",
     "load_transposed",
     "from_lane_across",
+    "of_place",
 )
 
 
@@ -85,11 +86,8 @@ _INSTRUCTIONS = {
     r"ex2\.approx": lambda: "exponent = exp2(exponent);",
     r"global\.inc": lambda: "earlier = atomic_inc(arrivals); if (earlier == count - 1) *arrivals = 0;",
     r"cvt\.rn\.(\w+)x2": lambda dtype: f"word = to_{dtype}(low) | to_{dtype}(high) << 16;",
-    r"lop3": lambda: "word = word & mask | others;",
-    r"sub\.(\w+)x2": lambda dtype: (
-        f"left = to_{dtype}({dtype}(left, 0) - {dtype}(right, 0))"
-        f" | to_{dtype}({dtype}(left, 1) - {dtype}(right, 1)) << 16;"
-    ),
+    r"bar\.warp": lambda: "MEET",
+    r"ld\.global\.cs": lambda: "words = *(global const uint4 *)at;",
     r"prmt\.b32": lambda: (
         "const ulong both = upsample(high, low); low = 0;"
         "EACH(i, 4) low |= u8(both, digits >> 4 * i & 7) << 8 * i;"
@@ -117,7 +115,7 @@ def spelled_out(variant):
     )
     # Warps that have no keys left must still meet the others. All that they then see is hidden.
     source = re.sub(r"(const int last_seen =).*", r"\1 last;", source)
-    source = source.replace("while (next < depth)", "while (next - warp * 128 < depth)")
+    source = source.replace("min(begin + share, tasks)", "begin + share").replace("task == begin", "true")
     source = source.replace(
         "; first <= last_seen;", f"; first - slice * {getattr(variant.tiling.tile, 'keys', 0)} <= last;"
     )
@@ -138,10 +136,11 @@ def _cases():
     yield from matrix("matmul", ["f16"], [[(7, 16), (16, 8)]], data=["specials"])
     yield from matrix("matmul_integer", [("u8", "u8", "u8", "u8")], [[(5, 20), (20, 8), None, ()]])
     yield from matrix("conv2d", ["f16"], [[(1, 2, 3, 16), (5, 2, 2, 16), (5,)]], [{"padding": "same"}])
-    for dtype, zero_points in [("f16", (35, 2)), ("bf16", None)]:
-        shapes = [(1, 160), (35, 96), (35, 3), zero_points]
-        yield from matrix("matmul_blocks", [dtype], [shapes], [{"block": 64}])
-    yield from matrix("attention", ["f32"], [heads((1, 2, 1, 32), 130, 1)])
+    for dtype, block, zero_points in [("f32", 32, None), ("f16", 64, (67, 3)), ("bf16", 128, None)]:
+        shapes = [(1, 384), (67, 192), (67, 384 // block), zero_points]
+        yield from matrix("matmul_blocks", [dtype], [shapes], [{"block": block}])
+    yield from matrix("attention", ["f32"], [heads((1, 9, 1, 32), 130, 1), heads((1, 2, 1, 32), 260, 1)])
+    yield from matrix("attention", ["f32"], [heads((1, 1, 5, 72), 40, mask=(5, 40))], [{"causal": "last"}])
     yield from matrix("attention", ["bf16"], [heads((1, 1, 3, 40), 20, mask=(3, 20))], [{"causal": "last"}])
 
 

@@ -41,7 +41,7 @@ def _is_dense(loop: Loop, variant: Variant) -> bool:
     return takes_vectors and _has_whole_vectors(loop, variant) and not any(view.offset for view in loop.views)
 
 
-def _is_flat(loop: Loop) -> bool:
+def is_flat(loop: Loop) -> bool:
     """Only steps that seldom have a second outer axis get a kernel without any, so few are built twice."""
     if isinstance(loop.step, Map):
         is_seldom_deep = len(loop.step.inputs) - loop.step.formula.scalar_inputs == 1
@@ -105,7 +105,7 @@ def adapted(loop: Loop, variant: Variant, largest_group: int) -> Variant:
     The device may yet shrink the work-group.
     """
     sharing = SHARING[type(loop.step)]
-    variant = variant._replace(flat=_is_flat(loop))
+    variant = variant._replace(flat=is_flat(loop))
     if sharing.shares_columns and loop.rows * loop.columns * loop.depth > STREAMED:
         variant = variant._replace(batch=2 * variant.batch)
     if isinstance(loop.step, NormalizeShortColumns):  # wider vectors would not fit the registers

@@ -19,7 +19,7 @@ from ..lowering.ir.sliding import ConvolveBytes
 from ..lowering.kernel import LoweredKernel
 from ..sources import source_hash
 from . import copies, tuning
-from .adaptation import adapted, least_group
+from .adaptation import adapted, is_flat, least_group
 from .base import OpenCLBase
 from .info import DeviceInfo, compute_capability
 from .local_memory import local_bytes
@@ -200,9 +200,8 @@ class OpenCLDevice(OpenCLBase):
         """The loop as this device runs it, and its kernel, which is built."""
         if tiled := self.matrix_units.take(loop):
             loop, tiling = tiled
-            return loop, Variant(
-                loop.signature, True, tiling.tile.items, 4, 1, dialect=self.dialect, tiling=tiling
-            )
+            variant = Variant(loop.signature, True, tiling.tile.items, 4, 1, dialect=self.dialect)
+            return loop, variant._replace(tiling=tiling, flat=is_flat(loop))
         if type(loop.step) is TopK and not self.dialect.int64:
             loop = recast(loop, TopKNarrow)
         fallback = FALLBACKS.get(type(loop.step))

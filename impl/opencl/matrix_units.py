@@ -8,11 +8,12 @@ from msgspec import structs
 
 from opconform.reference.arithmetic import ceil_div
 
-from ..lowering.ir.blocks import STRIP, BlockProducts
+from ..lowering.ir.blocks import STRIP, InterleavedBlocks
 from ..lowering.ir.fused import Attend
 from ..lowering.ir.loop import Loop, flatten
 from ..lowering.ir.primitives import (
     FEW_ROWS,
+    LONGEST_CHAIN,
     LONGEST_ON_UNITS,
     REREAD_WEIGHTS,
     SHORTEST_ON_UNITS,
@@ -22,8 +23,9 @@ from ..lowering.ir.primitives import (
 from ..lowering.ir.sliding import Convolve, ConvolveBytes, Sliding
 from ..lowering.ir.view import View
 from ..lowering.passes import VECTOR_BYTES
+from .source import power_of_two_at_least
 from .specialized import AttendInPieces
-from .tiles import AttentionTiling, BlockTiling, ProductTiling, QueryTile, StripTile, Tile, Tiling
+from .tiles import AttentionTiling, BlockTiling, ProductTiling, QueryTile, StripTile, TeamTile, Tile, Tiling
 
 SMALLEST_TILE = Tile(16, 32, down=1, across=1, slices=4, slab=256, stages=4)
 # The time that each tile takes for an output, against the best. These were measured on an H200.
@@ -41,10 +43,11 @@ NARROW_TILES = {
     Tile(128, 128, down=2, across=2, slices=1, slab=64, stages=3): 1.0,
 }
 SHALLOW = 256  # terms, which do not repay adding up slices
-PACKED_STEP = 32  # levels of 4-bit weights that a warp loads at once
-DEPTH_FOR_16_WARPS = 2048  # of packed weights: a piece for each
+MOST_STRIPS = 12  # of packed weights, whose totals fit the local memory of a work-group
 HEAD_SIZES = range(32, 129, 8)
 MOST_PIECES = 32  # of attention's keys, since one work-group merges them
+SHORTEST_PIECE = 128  # keys, which repay that merge
+FEW_QUERIES = 8  # in f32, which take less time without the units
 
 
 def _alignment(view: View, *lengths: int) -> int:
@@ -88,8 +91,8 @@ class MatrixUnits(NamedTuple):
         if type(step) in (MatMul, OuterProducts, Convolve, ConvolveBytes):
             assert isinstance(step, MatMul | Sliding)
             return self._product(loop, step)
-        if isinstance(step, BlockProducts):
-            return self._packed_row(loop, step)
+        if isinstance(step, InterleavedBlocks):
+            return loop, BlockTiling(self._strip_tile(loop))
         return self._attention(loop, step) if type(step) is Attend else None
 
     def _product(self, loop: Loop, step: MatMul | Sliding) -> tuple[Loop, Tiling] | None:
@@ -124,18 +127,17 @@ class MatrixUnits(NamedTuple):
 
         return min(tiles, key=time)
 
-    def _packed_row(self, loop: Loop, step: BlockProducts) -> tuple[Loop, Tiling] | None:
-        """Only a single row stays in 16 bits. In f32, the portable kernel is the faster."""
-        has_few_strips = ceil_div(loop.columns, STRIP) <= 2 * self.compute_units
-        warps = 16 if has_few_strips and loop.depth >= DEPTH_FOR_16_WARPS else 8
-        is_narrow = step.source.itemsize == 2 and step.source.dtype in self.dtypes
-        has_whole_steps = math.gcd(step.block, loop.depth) % PACKED_STEP == 0
-        if not (is_narrow and step.decoding.bits == 4 and has_whole_steps):
-            return None
-        return loop, BlockTiling(StripTile(warps))
+    def _strip_tile(self, loop: Loop) -> StripTile:
+        """A compute unit runs one work-group at a time, so it should get as few as will do."""
+        strips = ceil_div(loop.columns, STRIP)
+        rounds = ceil_div(strips, self.compute_units * MOST_STRIPS)
+        return StripTile(ceil_div(strips, self.compute_units * rounds))
 
-    def _query_tile(self, loop: Loop, step: Attend) -> QueryTile:
+    def _query_tile(self, loop: Loop, step: Attend) -> QueryTile | TeamTile:
         """A warp takes as many keys as fit its registers, and more queries if that still fills the device."""
+        if step.query.itemsize == 4 and step.queries <= FEW_QUERIES:
+            members = power_of_two_at_least(max(step.head_size, step.width) // 8)
+            return TeamTile(min(power_of_two_at_least(step.queries), 4), members)
         is_narrow = max(step.head_size, step.width) <= 64
         keys = (64 if is_narrow else 32) // step.query.itemsize
         if step.query.itemsize == 2 and loop.rows * (step.queries // 64) >= self.compute_units:
@@ -152,8 +154,11 @@ class MatrixUnits(NamedTuple):
             return None
         tile = self._query_tile(loop, step)
         tiles = loop.rows * ceil_div(step.queries, tile.queries)
-        to_fill = min(2 * self.compute_units // tiles, loop.depth // (tile.slices * tile.keys), MOST_PIECES)
-        pieces = max(to_fill, ceil_div(loop.depth, LONGEST_ON_UNITS * tile.slices))
+        shortest, longest = tile.slices * tile.keys, tile.slices * LONGEST_ON_UNITS
+        if isinstance(tile, TeamTile):
+            shortest, longest = SHORTEST_PIECE, tile.slices * LONGEST_CHAIN
+        to_fill = min(2 * self.compute_units // tiles, loop.depth // shortest, MOST_PIECES)
+        pieces = max(to_fill, ceil_div(loop.depth, longest))
         groups = tiles * pieces if pieces > 1 else 1
         room = 4 * groups * tile.queries * (step.width + 4)
         own_bytes = {f"#partials{room}": room, f"#arrivals{groups}": 4 * groups}

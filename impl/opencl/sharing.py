@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opconform.reference.arithmetic import ceil_div, round_up
 
-from ..lowering.ir.blocks import BlockProducts
+from ..lowering.ir.blocks import STRIP, BlockProducts
 from ..lowering.ir.fused import Attend, NormalizeColumns, NormalizeRows, Rotate
 from ..lowering.ir.grouped import Moments, QuantizeRows, Standardize, TwoProducts
 from ..lowering.ir.loop import Loop
@@ -44,7 +44,7 @@ from .specialized import (
     TopKNarrow,
     VecMat,
 )
-from .tiles import ITEMS_PER_LINE, WARP, AttentionTiling, ProductTiling
+from .tiles import ITEMS_PER_LINE, WARP, AttentionTiling, BlockTiling, ProductTiling
 
 CPU_RUN = 8192  # elements for one work-item of a CPU
 
@@ -289,6 +289,9 @@ def sharing_of(loop: Loop, variant: Variant) -> Sharing:
             return Sharing(
                 _never, lambda *_: groups, tile_side=lambda _: tile.rows, tile_items=attrgetter("group")
             )
+        case BlockTiling(strip_tile), _:
+            groups = ceil_div(loop.columns, strip_tile.strips * STRIP)
+            return SHARING[BlockProducts]._replace(per_row=lambda *_: groups)
         case AttentionTiling(block), AttendInPieces(pieces=pieces):
             items = ceil_div(loop.columns, block.queries) * pieces * block.items
             return Sharing(_never, lambda *_: items)

@@ -49,21 +49,35 @@ class QueryTile(NamedTuple):
         return WARP * self.down * self.slices
 
 
+class TeamTile(NamedTuple):
+    """The few queries of one work-group of attention, whose teams of work-items share the keys."""
+
+    queries: int
+    members: int  # of a team
+    keys: int = 4  # that a team takes at once
+    items: int = 4 * WARP
+
+    @property
+    def slices(self) -> int:
+        return self.items // self.members
+
+
 class AttentionTiling(NamedTuple):
-    tile: QueryTile
+    tile: QueryTile | TeamTile
     head_size: int
     width: int
     has_mask: bool
 
     @property
     def entry(self) -> str:
-        return "attend_mma"
+        return "attend_teams" if isinstance(self.tile, TeamTile) else "attend_mma"
 
 
 class StripTile(NamedTuple):
-    """How the warps of a work-group share the depth of a strip of packed weights."""
+    """The strips of packed weights that one work-group takes."""
 
-    warps: int
+    strips: int
+    warps: int = 16
 
     @property
     def items(self) -> int:

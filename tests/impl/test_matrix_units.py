@@ -69,21 +69,23 @@ def test_no_warp_truncates_more_sums_than_the_range_allows(rows):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "rows", "block", "warps"),
+    ("dtype", "size", "block", "strips"),
     [
-        ("f16", 1, 32, [16]),
-        ("bf16", 1, 128, [16]),
-        ("f16", 1, 16, []),
-        ("f16", 2, 32, []),
-        ("f32", 1, 32, []),
+        ("f16", (1, 64, 4096), 32, [1]),
+        ("f32", (1, 14336, 4096), 128, [4]),
+        ("bf16", (1, 128256, 4096), 64, [11]),
+        ("f16", (1, 64, 4096), 16, []),
+        ("f16", (2, 64, 4096), 32, []),
+        ("f32", (1, 64, 576), 32, []),
     ],
 )
-def test_one_narrow_row_takes_packed_weights_to_the_units(dtype, rows, block, warps):
-    weights, scales = Tensor("u8", (64, 2048)), Tensor(dtype, (64, 4096 // block))
+def test_one_row_takes_packed_weights_to_the_units(dtype, size, block, strips):
+    m, n, k = size
+    weights, scales = Tensor("u8", (n, k // 2)), Tensor(dtype, (n, k // block))
     problem = describe(
-        "matmul_blocks", input=Tensor(dtype, (rows, 4096)), weights=weights, scales=scales, block=block
+        "matmul_blocks", input=Tensor(dtype, (m, k)), weights=weights, scales=scales, block=block
     )
-    assert [tiling.tile.warps for _, tiling in taken(problem)] == warps
+    assert [tiling.tile.strips for _, tiling in taken(problem)] == strips
 
 
 def test_every_ring_fits_local_memory():

@@ -1,5 +1,7 @@
 """The product with packed weights, whose codes are decoded in registers."""
 
+from typing import ClassVar
+
 from .decoding import Decoding
 from .primitives import Tiled
 from .view import View
@@ -31,3 +33,14 @@ class BlockProducts(Tiled, frozen=True):
     @property
     def arithmetic(self) -> Decoding:
         return self.decoding
+
+
+class InterleavedBlocks(BlockProducts, frozen=True):
+    """One row of whole runs by 4-bit weights, in the order in which a warp feeds matrix units.
+
+    Within a strip, `weights` are `[runs, words of a span, fours of columns, spans of a run, 4]`, and `scales`
+    are `[runs, fours of columns, blocks of a run, 4]`. A longer block counts as a run of `scales`.
+    """
+
+    span: ClassVar[int] = 32  # levels, which lie in one block
+    run: ClassVar[int] = 128

@@ -4,7 +4,7 @@ import math
 
 from opconform.reference.arithmetic import ceil_div, round_up
 
-from ..ir.blocks import RUN, STRIP, BlockProducts
+from ..ir.blocks import RUN, STRIP, BlockProducts, InterleavedBlocks
 from ..ir.decoding import Decoding
 from ..ir.program import Lowering, Program
 from ..ir.view import View
@@ -63,6 +63,32 @@ def _in_strips(p: Program, matrix: View) -> View:
     return strips._replace(shape=matrix.shape, strides=(entries * itemsize, STRIP * itemsize))
 
 
+def _interleaved(p: Program, matrix: View, parts: int, length: int) -> View:
+    """As `_in_strips`, but in the order of `InterleavedBlocks`. A run has `parts` of `length` entries."""
+    units, entries = matrix.shape
+    whole, rest = divmod(units, STRIP)
+    runs = entries // (parts * length)
+    strips = p.packed(matrix.dtype, (ceil_div(units, STRIP), runs, length, STRIP // 4, parts, 4))
+
+    def fill(first: int, count: int, rows: View) -> None:
+        source = rows.unfold(1, runs, parts, length).unfold(0, count, STRIP // 4, 4)
+        _reorder(p, strips.part(0, first, count), source.permute(0, 3, 5, 1, 4, 2))
+
+    fill(0, whole, matrix)
+    if rest:
+        last = p.packed(matrix.dtype, (STRIP, entries))
+        _reorder(p, last.part(0, 0, rest), matrix.part(0, whole * STRIP, rest))
+        p.copy(last.part(0, rest, STRIP - rest), p.zeros(matrix.dtype, ()))
+        fill(whole, 1, last)
+    return strips._replace(shape=matrix.shape, strides=(entries * matrix.itemsize, STRIP * matrix.itemsize))
+
+
+def _suits_matrix_units(p: Program, decoding: Decoding) -> bool:
+    block, depth = p.attrs["block"], p["input"].shape[-1]
+    has_runs = block >= InterleavedBlocks.span and depth % InterleavedBlocks.run == 0
+    return "u8" in p.device.matrix_dtypes and decoding == Decoding(bits=4, height=1) and has_runs
+
+
 def _as_words(view: View) -> View:
     units, length = view.shape
     return view._replace(dtype="u32", shape=(units, length // WORD), strides=(view.strides[0], WORD))
@@ -74,13 +100,20 @@ def matmul_blocks(p: Program) -> None:
         p.copy(output, p.zeros(output.dtype, ()))
         return
     rows, units = output.shape
-    weights, scales = (_in_strips(p, view).insert(0, rows) for view in (_as_words(p["weights"]), p["scales"]))
     zero_points = (
         _in_strips(p, p["zero_points"]).insert(0, rows) if "zero_points" in p.problem.inputs else None
     )
     decoding = Decoding(p.attrs["bits"], next((n for n in HEIGHTS if n >= rows), HEIGHTS[-1]))
-    source = _source(p).insert(1, units)
-    p.add(BlockProducts(output, source, weights, scales, zero_points, decoding, p.attrs["block"]))
+    words, block = _as_words(p["weights"]), p.attrs["block"]
+    primitive = InterleavedBlocks if _suits_matrix_units(p, decoding) else BlockProducts
+    if primitive is InterleavedBlocks:
+        span, run = InterleavedBlocks.span, InterleavedBlocks.run
+        weights = _interleaved(p, words, run // span, span // decoding.per_word)
+        scales = _interleaved(p, p["scales"], max(run // block, 1), 1)
+    else:
+        weights, scales = _in_strips(p, words), _in_strips(p, p["scales"])
+    operands = _source(p).insert(1, units), weights.insert(0, rows), scales.insert(0, rows), zero_points
+    p.add(primitive(output, *operands, decoding, block))
 
 
 LOWERINGS: dict[str, Lowering] = {"matmul_blocks": matmul_blocks}

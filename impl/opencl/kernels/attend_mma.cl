@@ -1,7 +1,8 @@
 {# Attention on NVIDIA's matrix units. A warp takes some queries through every so many blocks of keys, with an online
    softmax. It loads keys and values straight into registers: the order of a product's terms, and of its columns, is
-   free. The slices of the keys are then merged in local memory, and their pieces by the work-group that ends last. #}
+   free. #}
 {% import "common.cl" as c with context %}
+{% import "partials.cl" as partial with context %}
 {% import "ptx.cl" as ptx %}
 {% from "ptx.cl" import each %}
 {% set tile, head_size, width = tiling.tile, tiling.head_size, tiling.width %}
@@ -12,7 +13,7 @@
 {% set per_load = 16 // itemsize %}
 {# So many numbers of the type add up to a weight, with about the precision of f32. Weights are scaled to f16's range. #}
 {% set parts, weight_exponent = {"f32": (1, ""), "f16": (2, " + 12.0f"), "bf16": (3, "")}[dtype] %}
-{% set quads, pitch = width // 4, width // 4 + 1 %}
+{% set quads, pitch = partial.quads, partial.pitch %}
 {% set staged_queries = tile.queries // 16 * key_loads * 64 * (2 if dtype == "f32" else 1) %}
 {% macro each_row() -%}
 {{ each("i", high) }} {{ each("r", 2) }}
@@ -28,28 +29,10 @@
             {{ each("k", key_loads) }} keys[j][k] = {{ vector_of("row", "16 * t + 64 * k", head_size, 64) }};
         }
 {% endmacro %}
-{% macro finish() -%}
-store4(output + (first_query + row) * p.stride[0].output + quad * {{ 4 * itemsize }}, all.sums * (1.0f / all.total));
-{%- endmacro %}
 {{ c.plan() }}
 {{ ptx.multiplier(dtype) }}
-{{ ptx.for_attention(dtype) }}
-{{ c.loader("mask", "") }}
-{{ c.storer(4) }}
-{{ masked.define("") }}
-{{ finite_shift.define("") }}
+{{ partial.definitions() }}
 typedef {{ "double4" if dtype == "f32" else "uint4" }} Factors;
-// Of some keys: the greatest score, the total weight, and four weighted sums.
-typedef struct { float greatest, total; float4 sums; } Partial;
-
-float weight(float exponent) { return power_of_two(exponent * M_LOG2E_F); }
-
-Partial merge(Partial a, float2 statistics, float4 sums) {
-    const float greatest = fmax(a.greatest, statistics.s0), shift = finite_shift(greatest);
-    const float old = weight(a.greatest - shift), added = weight(statistics.s0 - shift);
-    const Partial both = {greatest, a.total * old + statistics.s1 * added, a.sums * old + sums * added};
-    return both;
-}
 {% if dtype != "f32" %}
 
 // Rounds two weights, and leaves in their place what that lost.
@@ -64,14 +47,10 @@ uint take_part(float *weights) {
 __attribute__((reqd_work_group_size({{ tile.items }}, 1, 1)))
 {{ c.signature() }} {
     local uint4 memory[{{ [staged_queries, tile.items // 2 * pitch]|max }}] __attribute__((aligned(32)));
-    local int is_last;
-{{ c.locate() }}
+{{ partial.locate() }}
     const int lane = get_local_id(0) % 32, warp = get_local_id(0) / 32, g = lane / 4, t = lane % 4;
     const int down = warp % {{ tile.down }}, slice = warp / {{ tile.down }};
-    // Later queries may see more keys, so they start first.
-    const uint number = (p.axis[0].extent - 1 - item) / {{ tile.items }}, pieces = p.parameter.pieces, piece = number % pieces;
-    const int first_query = number / pieces * {{ tile.queries }}, last_query = p.parameter.queries - 1;
-    const int top = first_query + down * {{ 16 * high }}, diagonal = p.parameter.diagonal, last = p.depth - 1;
+    const int top = first_query + down * {{ 16 * high }};
     const int last_seen = top > last_query ? -1 : min(min(top + {{ 16 * high - 1 }}, last_query) + diagonal, last);
     const int stride = pieces * {{ tile.slices * tile.keys }};
     int first = (piece * {{ tile.slices }} + slice) * {{ tile.keys }};
@@ -175,10 +154,6 @@ __attribute__((reqd_work_group_size({{ tile.items }}, 1, 1)))
         totals[i][r] += from_lane_across(totals[i][r], 2);
     }
 
-    // A line has one query's sums, and then their statistics: over a slice in local memory, and over a piece in `partials`.
-    const int count = min(last_query + 1 - first_query, {{ tile.queries }});
-    const int leader = get_group_id(0) - (pieces - 1 - piece);
-    global float4 *const shared = (global float4 *)partials + (long)leader * {{ tile.queries * pitch }};
     local float4 *const lines = (local float4 *)memory;
     {{ each("i", high) }} {
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -190,41 +165,7 @@ __attribute__((reqd_work_group_size({{ tile.items }}, 1, 1)))
             }
             if (t == 0) line[{{ quads }}] = (float4)(greatest[i][r], totals[i][r], 0.0f, 0.0f);
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
-        _Pragma("unroll 1") for (int place = get_local_id(0); place < {{ 16 * tile.down * quads }}; place += {{ tile.items }}) {
-            const int line = place / {{ quads }}, quad = place % {{ quads }}, row = line / 16 * {{ 16 * high }} + 16 * i + line % 16;
-            if (row >= count) break;
-            local const float4 *from = lines + line * {{ pitch }};
-            Partial all = {from[{{ quads }}].s0, from[{{ quads }}].s1, from[quad]};
-            {{ each("m", tile.slices - 1) }} {
-                from += {{ 16 * tile.down * pitch }};
-                all = merge(all, from[{{ quads }}].lo, from[quad]);
-            }
-            if (pieces == 1) {
-                {{ finish() }}
-            } else {
-                global float4 *to = shared + (row * pieces + piece) * {{ pitch }};
-                to[quad] = all.sums;
-                if (quad == 0) to[{{ quads }}] = (float4)(all.greatest, all.total, 0.0f, 0.0f);
-            }
-        }
+{{ partial.merge_slices(16 * tile.down, "line / 16 * %d + 16 * i + line %% 16" % (16 * high)) }}
     }
-    if (pieces == 1) return;
-    barrier(CLK_GLOBAL_MEM_FENCE);
-    if (get_local_id(0) == 0) is_last = arrives_last((global uint *)arrivals + leader, pieces);
-    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-    _Pragma("unroll 1") for (int place = get_local_id(0); is_last && place < count * {{ quads }}; place += {{ tile.items }}) {
-        const int row = place / {{ quads }}, quad = place % {{ quads }};
-        Partial all = {-INFINITY, 0.0f, (float4)0.0f};
-        _Pragma("unroll 1") for (uint done = 0; done < pieces; done += 16) {
-            float2 statistics[16];
-            float4 parts[16];
-            {{ each("m", 16) }} {
-                global const float4 *from = shared + (row * pieces + min(done + m, pieces - 1)) * {{ pitch }};
-                statistics[m] = from[{{ quads }}].lo, parts[m] = from[quad];
-            }
-            {{ each("m", 16) }} all = merge(all, (float2)(done + m < pieces ? statistics[m].s0 : -INFINITY, statistics[m].s1), parts[m]);
-        }
-        {{ finish() }}
-    }
+{{ partial.merge_pieces() }}
 }

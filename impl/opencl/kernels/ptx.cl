@@ -115,24 +115,28 @@ uint pick_bytes(uint low, uint high, uint digits) {
 }
 {% endmacro %}
 
-{% macro pair_arithmetic(dtype) %}
-// One instruction, where the compiler would make two.
-uint masked_into(uint word, uint mask, uint others) {
-    asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(word) : "r"(mask), "r"(others));
-    return word;
+{% macro in_warps() %}
+float from_lane_across(float value, uint mask) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(value) : "r"(mask));
+    return value;
 }
-uint pair_difference(uint left, uint right) {
-    asm("sub.{{ dtype }}x2 %0, %0, %1;" : "+r"(left) : "r"(right));
-    return left;
+void meet_in_warp(void) {
+    asm volatile("bar.warp.sync -1;" ::: "memory");
+}
+{% endmacro %}
+
+{% macro streaming_loader() %}
+// It is the first to leave the caches.
+uint4 load_once(global const char *at) {
+    uint4 words;
+    asm("ld.global.cs.v4.u32 {{ vector(0, 4) }}, [%4];" : "=r"(words.s0), "=r"(words.s1), "=r"(words.s2), "=r"(words.s3) : "l"(at));
+    return words;
 }
 {% endmacro %}
 
 {% macro for_attention(dtype) %}
 {{ byte_picker() }}
-float from_lane_across(float value, uint mask) {
-    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(value) : "r"(mask));
-    return value;
-}
+{{ in_warps() }}
 float power_of_two(float exponent) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
     return exponent;
