@@ -114,6 +114,8 @@ def _values(wide: bool) -> Iterator[Case]:
     yield from _products(FLOAT, [(3, 19, LONG_ROW + 12)], data=["random", "cancelling", "sparse"])
     yield from _products(["f32"], [(17, 8, 2080)], _formats())
     yield from _products(FLOAT, [(263, 75, 1056)], _USUAL[1:])  # several slabs each way
+    # So wide that each work-group of a large GPU takes several strips.
+    yield from _products(["f32"], [(1, 8500, 1408)], [Format(4, 64, True)], data=["random"])
     yield from _products(["f32"], [(1, 2, 2**18)], data=["tenths"])
     # Enough long sums for the limit on their errors together.
     yield from _products(["f32"], [(32, 40, 768), (1, 1100, 576)], _formats(), data=["random"])
