@@ -4,7 +4,7 @@ from opconform.reference.arithmetic import ceil_div, round_up
 
 from ..lowering.ir.blocks import BlockProducts
 from ..lowering.ir.fused import NormalizeColumns, NormalizeRows
-from ..lowering.ir.grouped import QuantizeRows
+from ..lowering.ir.grouped import FindRanges, QuantizeRows
 from ..lowering.ir.loop import Loop
 from ..lowering.ir.primitives import Copy, Map, ReduceRows, Search, TopK
 from ..lowering.ir.sliding import Depthwise, DepthwiseBytes, Sliding
@@ -25,7 +25,16 @@ HELD_LEVELS = 8  # of a short column, for one work-item
 COLUMNS_EACH = 4  # vectors that a work-group takes of each level, if it can
 LONG_STRIP = 4096  # levels of packed weights, which repay a larger work-group where strips are few
 PIXELS_EACH, TAPS_IN_FLIGHT, TAPS_WITH_PIXELS = 4, 9, 3  # of a depthwise convolution
-_SELDOM_DEEP = (BlockProducts, NormalizeRows, NormalizeColumns, QuantizeRows, Search, SharedColumns, TopK)
+_SELDOM_DEEP = (
+    BlockProducts,
+    FindRanges,
+    NormalizeRows,
+    NormalizeColumns,
+    QuantizeRows,
+    Search,
+    SharedColumns,
+    TopK,
+)
 
 
 def _has_whole_vectors(loop: Loop, variant: Variant) -> bool:

@@ -8,7 +8,7 @@ from opconform.reference.arithmetic import ceil_div, round_up
 
 from ..lowering.ir.blocks import STRIP, BlockProducts
 from ..lowering.ir.fused import Attend, NormalizeColumns, NormalizeRows, Rotate
-from ..lowering.ir.grouped import Moments, QuantizeRows, Standardize, TwoProducts
+from ..lowering.ir.grouped import FindRanges, Moments, QuantizeRows, QuantizeWhole, Standardize, TwoProducts
 from ..lowering.ir.loop import Loop
 from ..lowering.ir.pixels import Pool
 from ..lowering.ir.primitives import (
@@ -207,6 +207,7 @@ _ALONE = Sharing(_never, _a_group_for_each_panel, tile_side=lambda variant: 1, t
 _SHARED_COLUMNS = Sharing(
     _always, _one_column_each, gpu_group=256, gpu_batch=4, has_tail=False, shares_columns=True
 )
+_WHOLE_GROUPS = Sharing(_always, lambda row, variant: variant.group, gpu_group=256, gpu_batch=4)
 SHARING: dict[type[Step], Sharing] = {
     Copy: Sharing(_if_plain_copy, _a_batch_each),
     Copies: Sharing(_if_plain_copy, _a_batch_each),
@@ -227,6 +228,8 @@ SHARING: dict[type[Step], Sharing] = {
     Moments: _SHARED_COLUMNS,
     Standardize: _SHARED_COLUMNS,
     QuantizeRows: Sharing(_always, _one_tree, gpu_batch=4),
+    FindRanges: _WHOLE_GROUPS,
+    QuantizeWhole: _WHOLE_GROUPS,
     TopK: Sharing(_always, _many_trees, gpu_group=256, gpu_batch=8, has_tail=False),
     TopKNarrow: Sharing(_never, _many_trees),
     MatMul: Sharing(_never, _a_group_for_each_tile, gpu_group=256, cpu_group=64, tile_side=_tile_side),

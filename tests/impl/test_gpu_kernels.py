@@ -29,6 +29,7 @@ def gpu(pocl):
         ("instance_norm", [(1, 29, 27, 12), (12,), (12,)], {}, ["standardize"]),
         ("instance_norm", [(2, 67, 71, 12), (12,), (12,)], {}, ["moments", "standardize"]),
         ("quantize_symmetric", (5, 300), {}, ["quantize_rows"]),
+        ("quantize_dynamic", (3, 4001), {}, ["quantize_whole", "quantize_whole"]),
         ("rnn", [(1, 50), (24, 50), (24, 24), (24,), (1, 24)], {}, ["matvec"]),
         ("rnn", [(3, 8), (37, 8), (37, 37), (37,), (3, 37)], {"activation": "relu"}, ["matvec"]),
         ("average_pool2d", (1, 14, 14, 24), {"window": [14, 14], "strides": [1, 1]}, ["shared_columns"]),

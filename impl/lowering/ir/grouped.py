@@ -33,6 +33,28 @@ class TwoProducts(Step, frozen=True):
         return self.second_source.shape[-1]
 
 
+class FindRanges(Step, frozen=True):
+    """The depth is a whole tensor, of which each position takes a share. Its output is the first of two f32:
+    how far that share reaches below 0, and above."""
+
+    source: View
+
+    name = "quantize_whole"
+    along_depth = True
+    starts_anywhere = False
+
+
+class QuantizeWhole(FindRanges, frozen=True):
+    """`quantize_dynamic` of those shares. `ranges` is the first of all that `FindRanges` wrote."""
+
+    ranges: View
+    scale: View
+    zero_point: View
+
+    other_outputs = ("scale", "zero_point")
+    writes_depth = True
+
+
 class _OfChunks(Step, frozen=True):
     """The columns are channels, the rows are `chunks` of an image, and the depth is a chunk's pixels.
 

@@ -1,13 +1,19 @@
 """Operators that change the dtype."""
 
+from opconform.reference.arithmetic import ceil_div
+
 from ..ir.elements import Element
 from ..ir.encodings import code_of, dequantized, nearest, quantized
 from ..ir.expression import Expr, Input, Parameter, at_least, at_most, clamp, saturate, where
 from ..ir.formula import formula, formula_with, typed_formula
+from ..ir.grouped import FindRanges, QuantizeWhole
 from ..ir.program import Lowering, Program
 from ..ir.view import View
 from ..passes import reduce
 from .reductions import MAXIMUM, MINIMUM
+
+SHORTEST_SHARE = 4096  # elements, which a GPU's work-group loads at once
+ITEMS_PER_SHARE = 256
 
 
 @typed_formula
@@ -93,8 +99,23 @@ def requantizing_copy(p: Program, target: View, name: str) -> View:
     return p.copy(target, p[name])
 
 
+def _quantize_in_shares(p: Program) -> None:
+    """On a GPU, in two launches that each read the input once."""
+    size = p["input"].size
+    shares = min(ceil_div(size, SHORTEST_SHARE), p.device.parallelism // ITEMS_PER_SHARE)
+    output, source = (
+        view._replace(shape=(shares, size), strides=(0, view.itemsize)) for view in (p["output"], p["input"])
+    )
+    ranges = p.add(FindRanges(p.temporary("f32", (shares, 2)).first(1), source))
+    scalars = (view.broadcast((shares,)) for view in (ranges.first(0), p["scale"], p["zero_point"]))
+    p.add(QuantizeWhole(output, source, *scalars))
+
+
 def _quantize_dynamic(p: Program) -> None:
     source, axes = p["input"], range(p["input"].rank)
+    if p.device.gpu and source.size and not any(p.problem[name].row_padding for name in ("input", "output")):
+        _quantize_in_shares(p)
+        return
     least, greatest = (reduce(p, end, p.temporary("f32", ()), source, axes) for end in (MINIMUM, MAXIMUM))
     p.map(dynamic_scale, p["scale"], least, greatest)
     p.map(dynamic_zero_point, p["zero_point"], least, p["scale"])
