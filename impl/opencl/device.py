@@ -200,8 +200,8 @@ class OpenCLDevice(OpenCLBase):
         """The loop as this device runs it, and its kernel, which is built."""
         if tiled := self.matrix_units.take(loop):
             loop, tiling = tiled
-            variant = Variant(loop.signature, True, tiling.tile.items, 4, 1, dialect=self.dialect)
-            return loop, variant._replace(tiling=tiling, flat=is_flat(loop))
+            plain = Variant(loop.signature, True, tiling.tile.items, 4, 1, dialect=self.dialect)
+            return loop, plain._replace(tiling=tiling, flat=is_flat(loop))
         if type(loop.step) is TopK and not self.dialect.int64:
             loop = recast(loop, TopKNarrow)
         fallback = FALLBACKS.get(type(loop.step))
