@@ -8,11 +8,13 @@ import json
 import re
 import sys
 
+import numpy as np
 from small_device import not_passed
 
 from opconform.impl import open_device
 from opconform.impl.opencl.matrix_units import MatrixUnits
 from opconform.impl.opencl.source import render
+from opconform.suites import Case, CaseTensor
 from opconform.suites.matrices.attention import heads
 from opconform.suites.matrix import matrix
 
@@ -115,6 +117,7 @@ def spelled_out(variant):
     )
     # Warps that have no keys left must still meet the others. All that they then see is hidden.
     source = re.sub(r"(const int last_seen =).*", r"\1 last;", source)
+    # So a short share of 4-bit weights, and digits that serve several strips, run only on a real GPU.
     source = source.replace("min(begin + share, tasks)", "begin + share").replace("task == begin", "true")
     source = source.replace(
         "; first <= last_seen;", f"; first - slice * {getattr(variant.tiling.tile, 'keys', 0)} <= last;"
@@ -127,6 +130,17 @@ def device_with_matrix_units(name, compute_units):
     device.is_gpu, device.render = True, spelled_out
     device.matrix_units = MatrixUnits.of("NVIDIA H100", 90, compute_units)
     return device
+
+
+def late_peak(dtype, queries):
+    """The last key's score is a little over all others, and its value overflows under a weight of 4."""
+    query, key, value = np.zeros((queries, 32)), np.zeros((257, 32)), np.zeros((257, 32))
+    query[:, 0], key[-1, 0], value[-1, 0] = 1, 1.875, 1e38
+    inputs = {
+        name: CaseTensor(dtype, (1, 1, *array.shape), values=tuple(array.ravel().tolist()))
+        for name, array in {"query": query, "key": key, "value": value}.items()
+    }
+    return Case(f"late-peak-{dtype}-{queries}", "attention", inputs, attrs={"scale": 1.0})
 
 
 def _cases():
@@ -142,6 +156,7 @@ def _cases():
     yield from matrix("attention", ["f32"], [heads((1, 9, 1, 32), 130, 1), heads((1, 2, 1, 32), 260, 1)])
     yield from matrix("attention", ["f32"], [heads((1, 1, 5, 72), 40, mask=(5, 40))], [{"causal": "last"}])
     yield from matrix("attention", ["bf16"], [heads((1, 1, 3, 40), 20, mask=(3, 20))], [{"causal": "last"}])
+    yield from (late_peak("f32", 1), late_peak("bf16", 1))
 
 
 if __name__ == "__main__":

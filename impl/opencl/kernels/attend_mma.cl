@@ -115,7 +115,8 @@ __attribute__((reqd_work_group_size({{ tile.items }}, 1, 1)))
             {{ each("j", 2 * wide) }} most = fmax(most, scores[i][r][j]);
             most = fmax(most, from_lane_across(most, 1));
             most = fmax(most, from_lane_across(most, 2));
-            greatest[i][r] = most - earlier > 2.0f ? most : earlier;  // any shift will do, and a new one costs time
+{# A new shift costs time. With an old one weights may pass 1, and only f16 values are too small to overflow then. #}
+            greatest[i][r] = {{ "most - earlier > 2.0f ? most : earlier" if dtype == "f16" else "most" }};
             const float shift = finite_shift(greatest[i][r]), shrink = weight(earlier - shift);
             float total = 0.0f;
             {{ each("j", 2 * wide) }} total += scores[i][r][j] = power_of_two((scores[i][r][j] - shift) * M_LOG2E_F{{ weight_exponent }});
