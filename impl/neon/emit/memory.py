@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from ...lowering.ir.elements import bit_width
 from .control import Variable, either, loop, sweep, when
-from .target import FEATURES, INSTRUCTION_SET, IS_ARMV7, IS_ZEN
+from .target import FEATURES, INSTRUCTION_SET, IS_ARMV7, IS_EARLY_ZEN, IS_LATE_ZEN
 from .vector import (
     BUILDER,
     Value,
@@ -117,7 +117,7 @@ def stream_if_aligned(address: Value, lines: Value) -> None:
             store(address, lines)
 
 
-def prefetch(address: Value, cache_level: int = 2) -> None:
+def prefetch(address: Value, cache_level: int = 1 if IS_LATE_ZEN else 2) -> None:
     """Only a hint, so any address will do."""
     read, locality, data = _I32(0), _I32(4 - cache_level), _I32(1)
     call("llvm.prefetch.p0", ir.VoidType(), _pointer(address, ir.IntType(8)), read, locality, data)
@@ -168,8 +168,8 @@ def elements_to_alignment(address: Value, itemsize: int, alignment: int) -> Valu
 
 
 def repays_sections(size: Value, ways: int) -> Value:
-    """Whether to read so many bytes as several streams. A Zen then fetches them up to a third faster."""
-    return size >= ways * SHORTEST_SECTION if IS_ZEN else constant(0, "u1")
+    """Whether to read so many bytes as several streams. That can be a third faster."""
+    return size >= ways * SHORTEST_SECTION if IS_EARLY_ZEN else constant(0, "u1")
 
 
 @contextmanager

@@ -2,11 +2,12 @@
 
 from .memory import load, stack, store
 from .target import FEATURES, IS_ARMV7, IS_X86, REGISTER_BYTES
-from .vector import Value, call, constant, intrinsic, joined
+from .vector import Value, call, constant, intrinsic, joined, where
 
 HAS_TABLES = REGISTER_BYTES > 16 if IS_X86 else not IS_ARMV7
 PART = 16  # entries, as many as one shuffle of x86 chooses from
 _PARTS = 256 // PART
+_PERMUTES_BYTES = "avx512vbmi" in FEATURES
 
 
 def _shuffled(part: Value, indices: Value) -> Value:
@@ -16,11 +17,17 @@ def _shuffled(part: Value, indices: Value) -> Value:
     return Value(call(f"llvm.x86.{name}", indices.ir.type, repeated.ir, indices.ir), "s8")
 
 
+def _of_128(entries: Value, indices: Value) -> Value:
+    """Only the low seven bits of an index count."""
+    low, high = (load(entries + first, "s8", 64).ir for first in (0, 64))
+    return Value(call("llvm.x86.avx512.vpermi2var.qi.512", indices.ir.type, low, indices.ir, high), "s8")
+
+
 class Table:
     def __init__(self, entries: Value) -> None:
         """`entries` is an address."""
         self._parts = entries
-        if not IS_X86:
+        if not IS_X86 or _PERMUTES_BYTES:
             return
         # An index meets its own part and the seven before it. All but its own then cancel.
         self._parts = stack(256)
@@ -34,6 +41,8 @@ class Table:
 
     def __getitem__(self, codes: Value) -> Value:
         indices, found = codes.to("s8"), constant(0, "s8", REGISTER_BYTES)
+        if _PERMUTES_BYTES:
+            return where(indices < 0, _of_128(self._parts + 128, indices), _of_128(self._parts, indices))
         if IS_X86:
             for number in range(_PARTS):
                 found ^= _shuffled(self._part(number), indices)

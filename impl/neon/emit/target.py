@@ -6,7 +6,6 @@ PROCESSOR = chosen()
 FEATURES = PROCESSOR.features
 
 IS_X86 = PROCESSOR.triple.startswith("x86_64")
-IS_ZEN = PROCESSOR.name.startswith("znver")
 IS_ARMV7 = PROCESSOR.triple.startswith("armv7")
 if IS_ARMV7:
     INSTRUCTION_SET, REGISTER_BYTES, REGISTERS = "NEON", 16, 16
@@ -19,3 +18,6 @@ elif "avx2" in FEATURES:
 else:
     INSTRUCTION_SET, REGISTER_BYTES, REGISTERS = "SSE", 16, 16
 CONVERTS_HALF = not (IS_X86 or IS_ARMV7) or bool(FEATURES & {"f16c", "fp16"})
+# The two kinds want opposite ways to fetch memory. These were measured on a Zen 3 and a Zen 5.
+IS_EARLY_ZEN = PROCESSOR.name.startswith("znver") and INSTRUCTION_SET != "AVX-512"
+IS_LATE_ZEN = PROCESSOR.name.startswith("znver") and INSTRUCTION_SET == "AVX-512"

@@ -14,11 +14,13 @@ FUNCTIONS = {"exp", "exp2", "log", "pow", "sin", "cos"}  # each takes more than 
 def map_rows(t: Tile) -> None:
     output = t["output"]
     inputs = {name: operand for name, operand in t.operands.items() if name != "output"}
-    # Streaming is fastest a whole line at a time, and so is logic, which stays in bytes.
-    is_logic = set(t.signature.dtypes) == {"bool"}
-    lanes = LINE // output.itemsize if t.stream or is_logic else LANES
     operations = [node.op for node in t.signature.formula.nodes() if node.arguments]
     is_light = len(operations) <= FEW_OPERATIONS and FUNCTIONS.isdisjoint(operations)
+    # A long formula would wait for itself, unless a pair of vectors fills four registers.
+    paired_lanes = LANES if is_light or t.stream else max(LANES, REGISTER_BYTES // 2)
+    # Streaming is fastest a whole line at a time, and so is logic, which stays in bytes.
+    is_logic = set(t.signature.dtypes) == {"bool"}
+    lanes = LINE // output.itemsize if t.stream or is_logic else paired_lanes
     with loop(0, t.rows) as y:
         readers = {
             name: RowReader(operand, y, lanes, prefetches=t.stream) for name, operand in inputs.items()
@@ -33,8 +35,7 @@ def map_rows(t: Tile) -> None:
         def produce(position: Value, count: Value | None) -> Value:
             return compute(position, count=count)
 
-        # So few lanes are only one or two registers there, and a long formula would wait for itself.
-        pair = compute if IS_X86 and lanes == LANES else None
+        pair = compute if IS_X86 and lanes == paired_lanes else None
         write_row(output.row(y), t.columns, output.itemsize, lanes, t.stream, produce, pair, is_light)
 
 

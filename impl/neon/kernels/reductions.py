@@ -7,7 +7,7 @@ from ...lowering.ir.encodings import key_position, nearest, ordering, ordering_k
 from ..emit.control import Variable, loop, sweep, when
 from ..emit.memory import AHEAD, first_lanes, load, prefetch, repays_sections, side_by_side, stack, store
 from ..emit.printer import apply
-from ..emit.target import IS_ZEN
+from ..emit.target import IS_EARLY_ZEN
 from ..emit.tile import LANES, Operand, RowReader, Tile
 from ..emit.vector import Value, at_least, at_most, constant, intrinsic, lane_numbers, where
 
@@ -83,7 +83,7 @@ def _total_of_row(t: Tile, reducer: _Reducer, y: Value) -> Value:
 
     def add(total: Variable, position: Value, count: Value | None) -> None:
         address = row + position * source.itemsize
-        if not IS_ZEN:  # whose own prefetcher does better without hints
+        if not IS_EARLY_ZEN:  # whose own prefetcher does better without hints
             prefetch(address + AHEAD)
         term = reducer.term(source.read(address, LANES, count), extra, _positions(position))
         if count is not None:
