@@ -2,6 +2,7 @@
 
 import contextlib
 import statistics
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,12 +24,14 @@ from .stopping import next_round
 # Each pass allocates anew and comes a while later, so the samples show what another run would find.
 PASSES = 3
 CEILING_TIMEOUT = 300.0
-DISTURBED = 0.75  # of the best pass's rate
+PROBE_INTERVAL = 60.0  # seconds. A virtual machine's ceilings change as its cores are moved
+DISTURBED = 0.75  # of a good probe's rate
 
 
 def typical_rate(rates: Sequence[float]) -> float:
-    """The median, leaving out passes that were disturbed, as when two threads had to share a core."""
-    return statistics.median(rate for rate in rates if rate >= DISTURBED * max(rates))
+    """The median, leaving out probes that were disturbed, as when two threads had to share a core."""
+    good = sorted(rates, reverse=True)[len(rates) // 4]  # the very best may have been lucky
+    return statistics.median(rate for rate in rates if rate >= DISTURBED * good)
 
 
 def _span(values: Sequence[float]) -> str:
@@ -58,6 +61,7 @@ class Bench:
         self._lost: dict[str, str] = {}  # why, by device
         self._notes: list[Note] = []
         self._rates: dict[str, list[dict[str, float]]] = defaultdict(list)
+        self._probed_at = 0.0
         self._rounds: dict[str, Iterator[int]] = defaultdict(count)  # their numbers, by case
 
     def _call(self, name: str, timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -90,11 +94,12 @@ class Bench:
         for name in dict.fromkeys(self._measured_by.values()):
             with contextlib.suppress(WorkerDied, Unavailable):  # times are still good without a ceiling
                 self._rates[name].append(self._call(name, CEILING_TIMEOUT, sampling.measure_ceilings))
+        self._probed_at = time.monotonic()
 
     def _ceilings(self) -> Iterator[Ceilings]:
         for name, source in self._measured_by.items():
-            if (passes := self._rates[source]) and passes[0]:
-                rates = {key: typical_rate([each[key] for each in passes]) for key in passes[0]}
+            if (probes := self._rates[source]) and probes[0]:
+                rates = {key: typical_rate([each[key] for each in probes]) for key in probes[0]}
                 yield Ceilings(device=name, rates=rates)
 
     def _try(self, result: Result, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -168,6 +173,8 @@ class Bench:
                     self._sample(case, results)
                     if number == PASSES:
                         yield from results
+                    elif time.monotonic() - self._probed_at > PROBE_INTERVAL:
+                        self._measure_ceilings()
             yield from self._notes
             for name in self._on_targets:
                 yield from _conditions(name, [result for _, results in passed for result in results])

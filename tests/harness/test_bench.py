@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import pytest
 
-from opconform.harness.bench import affinity, sampling, tuner
+from opconform.harness.bench import affinity, rounds, sampling, stopping, tuner
 from opconform.harness.bench.rounds import PASSES, Bench, typical_rate
 from opconform.harness.workers.state import WorkerSpec, WorkerState
 from opconform.harness.workers.worker import Worker
@@ -117,6 +117,21 @@ def test_threads_that_share_a_core_get_an_idle_one(monkeypatch, running, moves):
 
 def test_disturbed_passes_do_not_lower_a_ceiling():
     assert (typical_rate([17, 18, 16]), typical_rate([9, 18, 0.2])) == (17, 18)
+
+
+def test_a_lucky_probe_among_many_does_not_raise_a_ceiling():
+    assert typical_rate([54, 98, 55, 30, 56]) == 55.5
+
+
+def test_a_long_benchmark_probes_between_its_cases(monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(rounds, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    bench, probed = Bench([], timeout=1, seconds_per_case=0), []
+    bench._measured_by = {"cpu": "cpu"}
+    bench._call = lambda *_: probed.append(clock.now)
+    bench._sample = lambda *_: setattr(clock, "now", clock.now + 40)
+    list(bench.run([(None, [])] * 3, tell=lambda text: None))
+    assert probed == [0, 80, 120, 200, 240]
 
 
 def noisy(median, seed, count=30):
@@ -272,6 +287,13 @@ def test_samples_go_to_the_devices_that_are_close():
     assert LEAST_SAMPLES <= len(far.samples_us) < len(first.samples_us) / 2
     assert paired_verdict(first, far) == "slower"
     assert noise(far) == "busy"
+
+
+@pytest.mark.parametrize(("factors", "going_on"), [([1.1] * 12, set()), ([1.1, 0.9] * 6, {"a", "b"})])
+def test_close_devices_stop_once_they_have_a_verdict(factors, going_on):
+    drifting = [100 + 2 * turn for turn in range(12)]
+    samples = {"a": drifting, "b": [time * factor for time, factor in zip(drifting, factors, strict=True)]}
+    assert stopping.next_round(samples, with_time_left={"a", "b"}) == going_on
 
 
 @pytest.mark.parametrize("has_time", [True, False])
