@@ -32,7 +32,9 @@ def c_library() -> ctypes.CDLL:
 
 def _address(memory: Array) -> int:
     """A quarter of the time that `memory.ctypes.data` takes."""
-    return ctypes.addressof(_NO_BYTES.from_buffer(memory))
+    if not memory.flags.writeable:
+        return int(memory.ctypes.data)
+    return ctypes.addressof(_NO_BYTES.from_buffer(memory))  # type: ignore[arg-type]
 
 
 def _from_a_page(spare: Array, size: int, origin: int) -> Array:

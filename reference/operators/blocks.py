@@ -76,10 +76,6 @@ def _in_blocks(rows: Array, block: int) -> Array:
     return np.pad(rows, [(0, 0), (0, count * block - rows.shape[1])]).reshape(len(rows), count, block)
 
 
-def _finest(absolute: Array) -> Array:
-    return finest_granule(absolute, 1)
-
-
 class _Product(NamedTuple):
     """Each is `[M, N]`."""
 
@@ -101,8 +97,8 @@ def _product(rows: Array, weights: _Weights, conventions: Conventions) -> _Produ
     depth, blocks, held = rows.shape[1], weights.scales.shape[1], precision()
     absolute, uncentered = finite_absolute(rows), weights.uncentered
     total, magnitude = _dots(rows, absolute, weights)
-    finest_input = _finest(absolute)
-    finest = finest_input * _finest(finite_absolute(weights.scales)).T
+    finest_input = finest_granule(absolute, 1)
+    finest = finest_input * finest_granule(finite_absolute(weights.scales), 1).T
     error = dot_error(depth + 2, magnitude, finest)  # a weight, or a block's sum, is rounded when scaled
 
     # A kernel may multiply by the bare codes, and take off the zero point times each block's sum of inputs.

@@ -186,6 +186,19 @@ def test_poison_and_guards_work_for_every_dtype(dtype):
     assert copying(lambda x, y, before: np.copyto(padding_of(y), padding_of(x)), dtype).kind == "padding"
 
 
+@pytest.mark.parametrize(("place", "kind"), [(-1, "guard"), (0, "values"), (50_000, "guard")])
+def test_a_large_dense_output_is_guarded_at_both_ends(place, kind):
+    plugin = Plugin("mine")
+
+    @plugin.kernel("neg")
+    def neg(input, output):
+        output.array = -input.array
+        ctypes.c_float.from_address(output.array.ctypes.data + 4 * place).value = 1234.5
+
+    (result,) = results(plugin, [Case("large", "neg", {"input": typed("f32", (50_000,))})])
+    assert result.kind == kind
+
+
 @pytest.mark.parametrize("dtype", FLOAT)
 def test_a_float_input_lies_between_nans_and_then_between_huge_numbers(dtype):
     seen = []

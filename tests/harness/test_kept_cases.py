@@ -1,7 +1,7 @@
 import pytest
 
 from opconform.harness.run import kept_cases as module
-from opconform.harness.run.kept_cases import kept_cases
+from opconform.harness.run.kept_cases import kept_cases, make_ahead
 from opconform.reference.operators import OPERATORS
 from opconform.suites.catalogue import built_in
 from opconform.suites.files import digest
@@ -22,6 +22,14 @@ def test_cases_are_made_once_and_come_back_the_same(folder, monkeypatch):
     assert digest(made) == digest(first) == digest(read)
 
 
+def test_cases_that_were_made_ahead_are_not_made_again(folder, monkeypatch):
+    made = built_in("standard", ["logical_not"])
+    make_ahead("logical_not", "standard")
+    monkeypatch.delattr(module, "built_in")
+    make_ahead("logical_not", "standard")
+    assert kept_cases("standard", ["logical_not"]) == made
+
+
 @pytest.mark.parametrize("spoil", [lambda b: b"", lambda b: b[:-9], lambda b: b[:99] + bytes(9) + b[108:]])
 def test_a_spoilt_file_is_made_again(folder, spoil):
     cases = kept_cases("standard", ["logical_not"])
@@ -34,6 +42,7 @@ def test_a_spoilt_file_is_made_again(folder, spoil):
 
 def test_a_cache_that_cannot_be_written_is_done_without(folder):
     folder.rmdir()
+    make_ahead("logical_not", "standard")
     assert kept_cases("standard", ["logical_not"]) == built_in("standard", ["logical_not"])
 
 

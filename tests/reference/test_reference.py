@@ -1,5 +1,7 @@
 """The references against values worked out by hand, and their ranges against right and wrong arithmetic."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,6 +11,7 @@ from opconform.reference import Conventions, Invalid, Tensor, describe, expected
 from opconform.reference.dtypes import STORAGE
 from opconform.reference.operator import expect
 from opconform.reference.operators import find
+from opconform.reference.sums import finest_granule
 
 NAN, INF = np.nan, np.inf
 
@@ -66,6 +69,14 @@ def test_flushing_allows_zero_and_nothing_between():
         True,
         False,
     ]
+
+
+def test_a_subnormal_may_be_flushed_however_late_it_comes():
+    x = np.ones(2 * expected.STREAMED_BLOCK + 3, "f4")
+    x[-1] = 1e-40
+    got = np.where(x == 1, -x, 0)
+    assert accepted("neg", Conventions(flush_subnormals=True), input=x).accepts(got).all()
+    assert not accepted("neg", input=x).accepts(got)[-1]
 
 
 def test_flushing_frees_the_sign_of_flushed_results_only():
@@ -256,3 +267,11 @@ def test_only_a_device_that_flushes_may_choose_any_subnormal(op, attrs, output):
         wanted = expect(find(op), p, {"input": values}, Conventions(flush_subnormals=flushes))[output]
         assert wanted.accepts(first).all() == flushes
         assert not wanted.accepts(first * 8).any()
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.lists(st.floats(0, allow_infinity=False) | st.sampled_from([0.0, 5e-324, 1.0, 96.0]), max_size=5))
+def test_the_finest_granule_is_the_largest_power_of_two_that_divides_every_value(values):
+    ratios = [value.as_integer_ratio() for value in values if value]
+    granules = [Fraction(top & -top, bottom) for top, bottom in ratios]
+    assert finest_granule(np.array(values, "f8"), 0).tolist() == [min(granules, default=INF)]
