@@ -9,21 +9,13 @@
 {% from "ptx.cl" import each %}
 {% set tile = tiling.tile %}
 {% set members, quads, pitch = tile.members, partial.quads, partial.pitch %}
-{% set Part, is_narrow = operands.key.stored ~ 8, operands.key.itemsize == 2 %}
-{# A member's two quads. Each load takes 16 bytes. #}
-{% set low, high = ("2 * member", "2 * member + 1") if is_narrow else ("member", "member + %d" % members) %}
 {{ c.plan() }}
 {{ partial.definitions() }}
-{{ c.widener("key", 8) }}
-// A member's elements of a row, as they are stored, or zeros past its length.
-{{ Part }} part_of(global const char *row, int member, int length) {
-{% if is_narrow %}
-    return length == {{ 8 * members }} || 8 * member < length ? ((global const {{ Part }} *)row)[member] : ({{ Part }})0;
-{% else %}
+// A member's elements of a row, or zeros past its length.
+float8 part_of(global const char *row, int member, int length) {
     global const float4 *quads = (global const float4 *)row + member;
     return (float8)(length >= {{ 4 * members }} || 4 * member < length ? quads[0] : 0,
         length == {{ 8 * members }} || 4 * (member + {{ members }}) < length ? quads[{{ members }}] : 0);
-{% endif %}
 }
 
 float of_place(float value, uint j) { return j ? from_lane_across(value, j) : value; }
@@ -36,13 +28,13 @@ __attribute__((reqd_work_group_size({{ tile.items }}, 1, 1)))
     const int position = min(first_query + own, last_query), last_seen = min(position + diagonal, last);
     float8 queries[{{ tile.queries }}], sums[{{ tile.queries }}];
     {{ each("j", tile.queries) }} {
-        queries[j] = widen8_key(part_of(query + min(first_query + (own ^ j), last_query) * p.stride[0].query, member, {{ tiling.head_size }}));
+        queries[j] = part_of(query + min(first_query + (own ^ j), last_query) * p.stride[0].query, member, {{ tiling.head_size }});
         sums[j] = 0.0f;
     }
     float greatest = -INFINITY, total = 0.0f;
     const int end = min(first_query + count + diagonal, last + 1);
     _Pragma("unroll 1") for (int first = piece * {{ tile.slices * tile.keys }}; first < end; first += pieces * {{ tile.slices * tile.keys }}) {
-        {{ Part }} keys[{{ tile.keys }}], values[{{ tile.keys }}];
+        float8 keys[{{ tile.keys }}], values[{{ tile.keys }}];
         {{ each("k", tile.keys) }} {
             const int at = min(first + k * {{ tile.slices }} + team, last);  // past the end it is read again, and hidden
             keys[k] = part_of(key + at * p.depth_stride.key, member, {{ tiling.head_size }});
@@ -51,9 +43,8 @@ __attribute__((reqd_work_group_size({{ tile.items }}, 1, 1)))
         float scores[{{ tile.keys }}], most = greatest;
         {{ each("k", tile.keys) }} {
             const int at = first + k * {{ tile.slices }} + team;
-            const float8 wide = widen8_key(keys[k]);
             float dots[{{ tile.queries }}];
-            {{ each("j", tile.queries) }} dots[j] = {% for i in range(8) %}wide.s{{ i }} * queries[j].s{{ i }}{{ " + " if not loop.last }}{% endfor %};
+            {{ each("j", tile.queries) }} dots[j] = {% for i in range(8) %}keys[k].s{{ i }} * queries[j].s{{ i }}{{ " + " if not loop.last }}{% endfor %};
 {% for bit in (2, 1) if bit < tile.queries %}
             {{ each("j", bit) }} dots[j] += from_lane_across(dots[j + {{ bit }}], {{ bit }});
 {% endfor %}
@@ -78,14 +69,14 @@ __attribute__((reqd_work_group_size({{ tile.items }}, 1, 1)))
         {{ each("k", tile.keys) }} {
             const float own_weight = weight(scores[k] - shift);
             total += own_weight;
-            {{ each("j", tile.queries) }} sums[j] += of_place(own_weight, j) * widen8_key(values[k]);
+            {{ each("j", tile.queries) }} sums[j] += of_place(own_weight, j) * values[k];
         }
     }
 
     {{ each("j", tile.queries) }} {
         local float4 *line = lines + (team * {{ tile.queries }} + (own ^ j)) * {{ pitch }};
-        if ({{ low }} < {{ quads }}) line[{{ low }}] = sums[j].lo;
-        if ({{ high }} < {{ quads }}) line[{{ high }}] = sums[j].hi;
+        if (member < {{ quads }}) line[member] = sums[j].lo;
+        if (member + {{ members }} < {{ quads }}) line[member + {{ members }}] = sums[j].hi;
         if (j == 0 && member == own) line[{{ quads }}] = (float4)(greatest, total, 0.0f, 0.0f);
     }
 {{ partial.merge_slices(tile.queries, "line") }}
