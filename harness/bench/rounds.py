@@ -96,11 +96,15 @@ class Bench:
                 self._rates[name].append(self._call(name, CEILING_TIMEOUT, sampling.measure_ceilings))
         self._probed_at = time.monotonic()
 
-    def _ceilings(self) -> Iterator[Ceilings]:
+    def _ceilings(self) -> Iterator[Ceilings | Note]:
         for name, source in self._measured_by.items():
             if (probes := self._rates[source]) and probes[0]:
                 rates = {key: typical_rate([each[key] for each in probes]) for key in probes[0]}
                 yield Ceilings(device=name, rates=rates)
+                reads = [each["read"] / 1e9 for each in probes if "read" in each]
+                if name == source and reads and min(reads) < DISTURBED * max(reads):
+                    text = f"its ceilings are rough: it read {_span(reads)} GB/s at different times"
+                    yield Note(device=name, text=text)
 
     def _try(self, result: Result, function: Callable[..., Any], *arguments: Any) -> Any:
         """A kernel that breaks down while it is timed has not passed after all."""

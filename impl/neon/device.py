@@ -248,15 +248,17 @@ class TileDevice(Device):
             return size - size % (4096 * self.threads)
 
         large, small, rounds = map(in_whole_pages, (self._probed_bytes, 1 << 19, 1 << 22))
-        buffers = {name: self.zeros(large) for name in ("output", "source")}
+        source, spare = self.zeros(large), self.zeros(large)
 
         def run(
-            kernel: str, columns: int, stream: bool = False, parts: int = self.threads
+            kernel: str, columns: int, stream: bool = False, parts: int = self.threads, output: Buffer = spare
         ) -> Callable[[], float]:
+            buffers = {"output": output, "source": source}
             loop = flatten(Copy(*(View.dense(name, "u8", [columns]) for name in buffers)))
             function = self.function(Variant(kernel, loop.signature, stream))
             return self.link([Compiled(loop, frame(loop, function, parts), bytes_touched(loop))], buffers)
 
+        run("write1", large, output=source)()  # a Zen 5 copies zeros a fifth faster than other data
         probes = [
             Probe("latency", 1, run("copy1", 64, parts=1)),
             Probe("cached", 2 * small, run("copy1", small)),

@@ -123,6 +123,15 @@ def test_a_lucky_probe_among_many_does_not_raise_a_ceiling():
     assert typical_rate([54, 98, 55, 30, 56]) == 55.5
 
 
+@pytest.mark.parametrize(("slowest", "notes"), [(90, []), (53, ["it read 53 to 95 GB/s"])])
+def test_ceilings_that_move_are_pointed_out(slowest, notes):
+    bench = Bench([], timeout=1, seconds_per_case=0)
+    bench._measured_by = {"cpu": "cpu", "numpy": "cpu"}
+    bench._rates["cpu"] = [{"read": rate * 1e9} for rate in (93, slowest, 95)]
+    texts = [line.text for line in bench._ceilings() if not isinstance(line, Ceilings)]
+    assert texts == [f"its ceilings are rough: {note} at different times" for note in notes]
+
+
 def test_a_long_benchmark_probes_between_its_cases(monkeypatch):
     clock = SimpleNamespace(now=0)
     monkeypatch.setattr(rounds, "time", SimpleNamespace(monotonic=lambda: clock.now))

@@ -7,7 +7,7 @@ from ..emit.dots import HAS_DOT, HAS_MATRICES, dot_bytes, dot_matrices, pair_sum
 from ..emit.memory import AHEAD, LINE, load, prefetch, store
 from ..emit.target import REGISTER_BYTES
 from ..emit.tile import Tile
-from ..emit.vector import Value, constant, intrinsic
+from ..emit.vector import Value, intrinsic, lane_numbers
 
 CHAINS = 12  # independent multiply-adds, enough to fill every pipeline
 OPERATIONS_PER_COLUMN = 2 * CHAINS * REGISTER_BYTES // 4
@@ -40,7 +40,7 @@ def _memory(t: Tile, *, reads: bool, writes: bool, sections: int) -> None:
     """Some memory systems reach their rate only with prefetching, or in several sections at once."""
     output, source = t["output"].address, t["source"].address
     length = t.columns // sections
-    total = Variable(constant(1, "u32", LINE // 4))
+    total = Variable((lane_numbers(LINE // 4).to("f32") * 0.0371 + 0.37).view("u32"))  # ordinary numbers
     with loop(0, length, LINE) as position:
         for offset in (position + length * i for i in range(sections)):
             if reads and sections <= 2:
