@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from .control import Variable, when
-from .target import INSTRUCTION_SET
+from .target import INSTRUCTION_SET, REGISTER_BYTES
 from .vector import Value, at_least, call, clamp, constant, intrinsic, joined, where
 
 # Adding one of these rounds to the nearest integer, and leaves that in the low bits.
@@ -83,15 +83,23 @@ def _rsqrt_from_bits(x: Value) -> Value:
     return guess * _polynomial(intrinsic("fmuladd", x * guess, guess, -1), _RSQRT)
 
 
+def _estimate(x: Value) -> Value:
+    """Of one register's inverse roots."""
+    if INSTRUCTION_SET == "AVX2":
+        return Value(call("llvm.x86.avx.rsqrt.ps.256", x.ir.type, x.ir), "f32")
+    every_lane = constant(-1, "s16")
+    return Value(call("llvm.x86.avx512.rsqrt14.ps.512", x.ir.type, x.ir, x.ir, every_lane.ir), "f32")
+
+
 def _rsqrt_from_estimate(x: Value) -> Value:
     """Any maker's estimate is within 1.5 * 2^-12. Newton's step leaves 3.4 * 2^-24, and rounding adds 2."""
-    registers = (x.shuffle(range(lane, lane + 8)).ir for lane in range(0, x.lanes, 8))
-    guess = joined([Value(call("llvm.x86.avx.rsqrt.ps.256", each.type, each), "f32") for each in registers])
+    lanes = REGISTER_BYTES // 4
+    guess = joined([_estimate(x.shuffle(range(lane, lane + lanes))) for lane in range(0, x.lanes, lanes)])
     return intrinsic("fmuladd", guess * -0.5, intrinsic("fmuladd", x * guess, guess, -1), guess)
 
 
 def rsqrt(x: Value) -> Value:
-    usual = _rsqrt_from_estimate(x) if INSTRUCTION_SET == "AVX2" else _rsqrt_from_bits(x)
+    usual = _rsqrt_from_estimate(x) if INSTRUCTION_SET.startswith("AVX") else _rsqrt_from_bits(x)
     return _unless(_is_unusual(x), usual, lambda: constant(1, "f32") / intrinsic("sqrt", x))
 
 
