@@ -7,13 +7,16 @@ As a script, it checks a few cases so.
 import json
 import re
 import sys
+from unittest import mock
 
 import numpy as np
+from every_tile import only, takes
 from small_device import not_passed
 
 from opconform.impl import open_device
 from opconform.impl.opencl.matrix_units import MatrixUnits
 from opconform.impl.opencl.source import render
+from opconform.impl.opencl.tiles import WarpgroupTile
 from opconform.suites import Case, CaseTensor
 from opconform.suites.matrices.attention import heads
 from opconform.suites.matrix import matrix
@@ -50,11 +53,30 @@ _LOAD = """
     EACH(i, 4) words[i] = {word};
     MEET
 """
+# Oclgrind counts a pointer's low bits from the start of its array, as a description does.
+_WARPGROUP_MMA = """
+    const uint start = (description & 0x3FFF) * 16;
+    const uint leading = (description >> 16 & 0x3FFF) * 16, stride = (description >> 32 & 0x3FFF) * 16;
+    EACH(i, 4) OWN[i] = a[i];
+    MEET
+    EACH(k, 16) EACH(i, 4) {{
+        const float left = {dtype}(OF_LANE(LANE / 4 * 4 + k / 2 % 4)[i / 2 + k / 8 * 2], k % 2);
+        EACH(j, {columns} / 8) {{
+            const uint n = 8 * j + LANE % 4 * 2 + i % 2, at = start + {place};
+            const uint swizzled = description >> 62 == 1 ? at ^ (at >> 7 & 7) << 4 : at;
+            sums[j][i] += left * {dtype}(*(local const ushort *)(b - start + swizzled), 0);
+        }}
+    }}
+    MEET
+"""
+_ALONG_DEPTH = "n / 8 * stride + n % 8 * 128 + 2 * k"
+_ALONG_COLUMNS = "n / 64 * leading + k / 8 * stride + k % 8 * 128 + n % 64 * 2"
 _HALF = "(uint)((local ushort *)OF_LANE(8 * i + LANE % 4 * 2 + {}))[LANE / 4]"
 _EXCHANGING = (
     "mma",
     "mma_tf32",
     "mma_widened",
+    "start_product",
     "any_in_group",
     "load_matrices",
     "load_transposed",
@@ -76,6 +98,9 @@ _INSTRUCTIONS = {
     r"x4\.trans": lambda: _LOAD.format(word=f"{_HALF.format(0)} | {_HALF.format(1)} << 16"),
     r"x4\.shared": lambda: _LOAD.format(word="((local uint *)OF_LANE(8 * i + LANE / 4))[LANE % 4]"),
     r"m16n8k(\d+)\.row\.col\.\w+\.(\w+)\.(\w+)\.": _mma,
+    r"m64n(\d+)k16\.f32\.(\w+)\..* (\d);": lambda columns, dtype, transposed: _WARPGROUP_MMA.format(
+        columns=columns, dtype=dtype, place=_ALONG_COLUMNS if transposed == "1" else _ALONG_DEPTH
+    ),
     r"shfl\.sync\.bfly": lambda: (
         "*OWN = as_uint(value); MEET value = as_float((uint)*OF_LANE(LANE ^ mask)); MEET"
     ),
@@ -109,6 +134,7 @@ def spelled_out(variant):
     if not variant.tiling:
         return source
     source = re.sub(r"(#define \w+\(\w*\)) asm.*", r"\1", source)
+    source = source.replace('asm volatile(".target sm_90a");', "")
     source = re.sub(r'\basm\b.*?[)"]\);$', _spelled, source, flags=re.DOTALL | re.MULTILINE)
     names = "|".join(_EXCHANGING)
     source = re.sub(rf"\b({names})\(", r"\1(exchange, ", source)
@@ -128,7 +154,7 @@ def spelled_out(variant):
 def device_with_matrix_units(name, compute_units):
     device = open_device(name)
     device.is_gpu, device.render = True, spelled_out
-    device.matrix_units = MatrixUnits.of("NVIDIA H100", 90, compute_units)
+    device.matrix_units = MatrixUnits.of("NVIDIA H100", 90, compute_units)._replace(has_warpgroups=True)
     return device
 
 
@@ -159,8 +185,30 @@ def _cases():
     yield from (late_peak("f32", 1), late_peak("bf16", 1))
 
 
+def _on_warpgroups(device):
+    """Each layout, past both edges of a tile and once round its ring. Tiles with specials are done again."""
+    layer = [(9, 88), (24, 88), (24,)]
+    products = [
+        *matrix("matmul", ["bf16"], [[(7, 24), (24, 72)]], data=["specials"]),
+        *matrix("fully_connected", ["f16"], [layer], [{"activation": "relu"}], data=["random", "high"]),
+    ]
+    others = [
+        *matrix("matmul", ["f16"], [[(70, 264), (264, 72)]]),
+        *matrix("conv2d", ["bf16"], [[(1, 3, 4, 16), (24, 2, 3, 16), (24,)]], [{"padding": "same"}]),
+    ]
+
+    def check(tile, cases):
+        with only(tile):
+            assert all(takes(device, case, tile) for case in cases)
+            return not_passed(device, cases)
+
+    failures = check(WarpgroupTile(64, 128, warps=4), products + others)
+    with mock.patch("opconform.impl.lowering.ops.products.LONGEST_ON_UNITS", 64):  # so that steps are chained
+        return failures | check(WarpgroupTile(128, 64, warps=4), products)
+
+
 if __name__ == "__main__":
     device = device_with_matrix_units("opencl", compute_units=2)
     for case in _cases():
         assert any(variant.tiling for variant in device.configure(case.resolve()[0]).variants), case.id
-    json.dump(not_passed(device, _cases()), sys.stdout)
+    json.dump(not_passed(device, _cases()) | _on_warpgroups(device), sys.stdout)

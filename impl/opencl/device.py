@@ -23,7 +23,7 @@ from .adaptation import adapted, is_flat, least_group
 from .base import OpenCLBase
 from .info import DeviceInfo, compute_capability
 from .local_memory import local_bytes
-from .matrix_units import MatrixUnits
+from .matrix_units import MatrixUnits, builds_warpgroups
 from .plan import make_plan
 from .profile import NARROW_BYTES, NO_INT64, Dialect, dialect_of
 from .runtime import Call, Runtime
@@ -130,6 +130,8 @@ class OpenCLDevice(OpenCLBase):
         self.is_gpu |= self.runtime.device.platform.name == "rusticl"
         self.byte_dot = _byte_dot(self.runtime.device)
         self.matrix_units = MatrixUnits.of(self.runtime.device.name, self.dialect.ptx, self.compute_units)
+        if self.dialect.ptx == 90 and builds_warpgroups(self.runtime):
+            self.matrix_units = self.matrix_units._replace(has_warpgroups=True)
         self.details["kernels"] = source_hash("opencl")
         self.tuning_key = tuning.key(
             self.description, self.details["driver"], options, self.details["kernels"]

@@ -1,6 +1,5 @@
 """Which steps run on NVIDIA's matrix units, and in which tiles."""
 
-import math
 import re
 from typing import NamedTuple
 
@@ -8,74 +7,47 @@ from msgspec import structs
 
 from opconform.reference.arithmetic import ceil_div
 
+from ..errors import BuildError
 from ..lowering.ir.blocks import STRIP, InterleavedBlocks
 from ..lowering.ir.fused import Attend
 from ..lowering.ir.loop import Loop, flatten
-from ..lowering.ir.primitives import (
-    FEW_ROWS,
-    LONGEST_CHAIN,
-    LONGEST_ON_UNITS,
-    REREAD_WEIGHTS,
-    SHORTEST_ON_UNITS,
-    MatMul,
-    OuterProducts,
-)
+from ..lowering.ir.primitives import LONGEST_CHAIN, LONGEST_ON_UNITS, SHORTEST_ON_UNITS, MatMul, OuterProducts
 from ..lowering.ir.sliding import Convolve, ConvolveBytes, Sliding
 from ..lowering.ir.view import View
 from ..lowering.passes import VECTOR_BYTES
+from .product_tiling import product_tiling, row_alignment
+from .runtime import Runtime
 from .source import power_of_two_at_least
 from .specialized import AttendInPieces
-from .tiles import AttentionTiling, BlockTiling, ProductTiling, QueryTile, StripTile, TeamTile, Tile, Tiling
+from .tiles import ROOMY_LOCAL_MEMORY, AttentionTiling, BlockTiling, QueryTile, StripTile, TeamTile, Tiling
 
-SMALLEST_TILE = Tile(16, 32, down=1, across=1, slices=4, slab=256, stages=4)
-# The time that each tile takes for an output, against the best. These were measured on an H200.
-F32_TILES = {
-    SMALLEST_TILE: 1.12,
-    Tile(32, 32, down=2, across=1, slices=4, slab=256, stages=3): 1.08,
-    Tile(32, 64, down=1, across=2, slices=2, slab=128, stages=4): 1.0,
-}
-SHALLOW_F32_TILES = {SMALLEST_TILE: 1.6, Tile(32, 64, down=2, across=2, slices=1, slab=128, stages=2): 1.0}
-NARROW_TILES = {
-    SMALLEST_TILE: 4.0,
-    Tile(32, 32, down=1, across=1, slices=4, slab=256, stages=3): 2.55,
-    Tile(64, 64, down=2, across=2, slices=1, slab=128, stages=3): 1.6,
-    Tile(128, 64, down=2, across=2, slices=1, slab=64, stages=4): 1.22,
-    Tile(128, 128, down=2, across=2, slices=1, slab=64, stages=3): 1.0,
-}
-SHALLOW = 256  # terms, which do not repay adding up slices
 MOST_STRIPS = 12  # of packed weights, whose totals fit the local memory of a work-group
 HEAD_SIZES = range(32, 129, 8)
 MOST_PIECES = 32  # of attention's keys, since one work-group merges them
 SHORTEST_PIECE = 128  # keys, which repay that merge
 FEW_QUERIES = 8  # in f32, which take less time without the units
+_WARPGROUP_TRIAL = f"""kernel void trial(global uint *x) {{
+    asm volatile(".target sm_90a");
+    local uint room[{ROOMY_LOCAL_MEMORY // 4}];
+    room[x[0]] = x[1];
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    x[0] = room[x[2]];
+}}"""
 
 
-def _alignment(view: View, *lengths: int) -> int:
-    """Of its rows, which are contiguous, and of these lengths in bytes."""
-    strides = (stride for stride in view.strides if stride != view.itemsize)
-    return math.gcd(VECTOR_BYTES, view.offset, *strides, *lengths)
-
-
-def _input_alignment(step: MatMul | Sliding, terms: int) -> int:
-    itemsize = step.source.itemsize
-    if isinstance(step, Sliding):
-        return _alignment(step.source, step.pixel_bytes, step.channels * itemsize)
-    along_weights = step.columns if isinstance(step, OuterProducts) else terms
-    return min(_alignment(step.source, terms * itemsize), _alignment(step.weights, along_weights * itemsize))
-
-
-def _is_suited(step: MatMul | Sliding, terms: int) -> bool:
-    if isinstance(step, Convolve):
-        return terms >= SHORTEST_ON_UNITS or step.source.itemsize == 2  # no other kernel convolves halves
-    if step.source.itemsize == 1 and (isinstance(step, MatMul) or _input_alignment(step, terms) < 4):
+def builds_warpgroups(runtime: Runtime) -> bool:
+    """NVIDIA's OpenCL promises neither their instructions nor the local memory that they need."""
+    try:
+        runtime.kernel(_WARPGROUP_TRIAL, "", "trial")
+    except BuildError:
         return False
-    repays_tiles = step.rows > FEW_ROWS or (step.rows - 1) * step.columns * terms >= REREAD_WEIGHTS
-    return terms >= SHORTEST_ON_UNITS and repays_tiles
+    return True
 
 
 class MatrixUnits(NamedTuple):
     dtypes: frozenset[str]  # that they multiply; none on most devices
     compute_units: int
+    has_warpgroups: bool = False
 
     @staticmethod
     def of(name: str, compute_capability: int, compute_units: int) -> "MatrixUnits":
@@ -90,42 +62,13 @@ class MatrixUnits(NamedTuple):
         step = loop.step
         if type(step) in (MatMul, OuterProducts, Convolve, ConvolveBytes):
             assert isinstance(step, MatMul | Sliding)
-            return self._product(loop, step)
+            if step.source.dtype not in self.dtypes:
+                return None
+            tiling = product_tiling(loop, step, self.compute_units, self.has_warpgroups)
+            return (loop, tiling) if tiling else None
         if isinstance(step, InterleavedBlocks):
             return loop, BlockTiling(self._strip_tile(loop))
         return self._attention(loop, step) if type(step) is Attend else None
-
-    def _product(self, loop: Loop, step: MatMul | Sliding) -> tuple[Loop, Tiling] | None:
-        terms = step.terms if isinstance(step, Sliding) else loop.depth
-        if step.source.dtype not in self.dtypes or not _is_suited(step, terms):
-            return None
-        alignment, stored = _input_alignment(step, terms), step.output.itemsize
-        stores_vectors = _alignment(step.output, step.columns * stored) >= 4 * stored
-        sums_codes = isinstance(step, ConvolveBytes) and not step.symmetric
-        if step.source.itemsize == 4:
-            tiles = SHALLOW_F32_TILES if terms <= SHALLOW else F32_TILES
-        else:  # the largest have no registers to spare
-            is_plain = alignment == VECTOR_BYTES and stores_vectors and not sums_codes
-            tiles = {tile: time for tile, time in NARROW_TILES.items() if is_plain or tile.rows < 128}
-        return loop, ProductTiling(
-            self._tile(loop, tiles),
-            unit=4 if alignment == 8 else alignment,
-            stores_vectors=stores_vectors,
-            gathers=isinstance(step, Sliding) and bool(step.row_step or step.column_step),
-            adds_rows=isinstance(step, MatMul) and step.addend is not None and step.addend.strides[-2] != 0,
-            sums_codes=sums_codes,
-        )
-
-    def _tile(self, loop: Loop, tiles: dict[Tile, float]) -> Tile:
-        """The one with which the busiest compute unit ends first."""
-        *batch, rows, columns = loop.shape
-        startup = 0.0 if loop.views[1].itemsize == 4 else 0.5  # in tiles; slower products hide it
-
-        def time(tile: Tile) -> float:
-            count = math.prod(batch) * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
-            return (ceil_div(count, self.compute_units) + startup) * tile.rows * tile.columns * tiles[tile]
-
-        return min(tiles, key=time)
 
     def _strip_tile(self, loop: Loop) -> StripTile:
         """A compute unit runs one work-group at a time, so it should get as few as will do."""
@@ -147,7 +90,7 @@ class MatrixUnits(NamedTuple):
 
     def _attention(self, loop: Loop, step: Attend) -> tuple[Loop, Tiling] | None:
         is_aligned = all(
-            _alignment(view) == VECTOR_BYTES for view in (step.output, step.query, step.key, step.value)
+            row_alignment(view) == VECTOR_BYTES for view in (step.output, step.query, step.key, step.value)
         )
         fits = step.head_size in HEAD_SIZES and step.width in HEAD_SIZES and loop.depth >= SHORTEST_ON_UNITS
         if not (step.query.dtype in self.dtypes and is_aligned and fits):

@@ -44,7 +44,7 @@ from .specialized import (
     TopKNarrow,
     VecMat,
 )
-from .tiles import ITEMS_PER_LINE, WARP, AttentionTiling, BlockTiling, ProductTiling
+from .tiles import ITEMS_PER_LINE, WARP, AttentionTiling, BlockTiling, ProductTiling, WarpgroupTiling
 
 CPU_RUN = 8192  # elements for one work-item of a CPU
 
@@ -287,7 +287,7 @@ FALLBACKS: dict[type[Step], Fallback] = {
 def sharing_of(loop: Loop, variant: Variant) -> Sharing:
     """On matrix units it follows from the tiling, and elsewhere from the primitive."""
     match variant.tiling, loop.step:
-        case ProductTiling(tile), _:
+        case ProductTiling(tile) | WarpgroupTiling(tile), _:
             groups = ceil_div(loop.columns, tile.columns)
             return Sharing(
                 _never, lambda *_: groups, tile_side=lambda _: tile.rows, tile_items=attrgetter("group")

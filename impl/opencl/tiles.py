@@ -2,9 +2,13 @@
 
 from typing import NamedTuple
 
+from opconform.reference.arithmetic import round_up
+
 WARP = 32
 ITEMS_PER_LINE = 8  # work-items whose 16-byte loads fill a cache line together
 LARGE = 1 << 19  # elements. Fewer are bound by latency, and do not repay a kernel of their own
+# Bytes that a work-group may take on NVIDIA's GPUs, and with the features that only 9.0 has.
+USUAL_LOCAL_MEMORY, ROOMY_LOCAL_MEMORY = 48 << 10, 226 << 10
 
 
 class Tile(NamedTuple):
@@ -22,6 +26,10 @@ class Tile(NamedTuple):
     def items(self) -> int:
         return WARP * self.down * self.across * self.slices
 
+    @property
+    def is_roomy(self) -> bool:
+        return self.stages * (self.rows + self.columns) * self.slab > USUAL_LOCAL_MEMORY
+
 
 class ProductTiling(NamedTuple):
     tile: Tile
@@ -34,6 +42,53 @@ class ProductTiling(NamedTuple):
     @property
     def entry(self) -> str:
         return "multiply_mma"
+
+
+class WarpgroupTile(NamedTuple):
+    """The outputs of one work-group of a product whose warps work in fours, each warp on whole rows."""
+
+    rows: int
+    columns: int
+    warps: int
+    stages: int = 4
+
+    @property
+    def items(self) -> int:
+        return WARP * self.warps
+
+    @property
+    def lines_at_once(self) -> int:
+        """Of 128 bytes, that its work-items copy."""
+        return self.items // ITEMS_PER_LINE
+
+    @property
+    def weight_lines(self) -> int:
+        """In each stage. Copying some zeros costs less than a branch."""
+        return round_up(self.columns, self.lines_at_once)
+
+    @property
+    def stage_bytes(self) -> int:
+        return 128 * (self.rows + self.weight_lines)
+
+    @property
+    def local_bytes(self) -> int:
+        """The ring, then each column's addend."""
+        return self.stages * self.stage_bytes + 4 * self.columns
+
+    @property
+    def is_roomy(self) -> bool:
+        return True
+
+
+class WarpgroupTiling(NamedTuple):
+    tile: WarpgroupTile
+    gathers: bool
+    adds_rows: bool
+    clamps: bool
+
+    @property
+    def entry(self) -> str:
+        return "multiply_wgmma"
 
 
 class QueryTile(NamedTuple):
@@ -92,4 +147,4 @@ class BlockTiling(NamedTuple):
         return "blocks_mma"
 
 
-Tiling = ProductTiling | AttentionTiling | BlockTiling
+Tiling = ProductTiling | WarpgroupTiling | AttentionTiling | BlockTiling

@@ -93,6 +93,17 @@ def _batches(wide: bool) -> Iterator[Case]:
     yield from _products(["f32"], [(2, 3, 4)], [((0,), (1,))])
 
 
+def _deep_and_large(wide: bool) -> Iterator[Case]:
+    """Enough work for a GPU's longest pipelines, which take 16-bit floats only."""
+    least = [(1090, 1112, 264)]
+    if not wide:
+        yield from _products(["f16"], least, transpositions=[""], data=["exact"])
+        yield from _products(["bf16"], least, transpositions=["y"], data=["specials"])
+        return
+    yield from _products(["f16", "bf16"], least, data=["exact", "specials", "tiny", "high"])
+    yield from _products(["f16"], [(1500, 1528, 328), (2000, 2040, 264), (2500, 2424, 264)], data=["exact"])
+
+
 def _extents(wide: bool) -> Iterator[Case]:
     for n in TAIL_LENGTHS:
         # In one case each for the dtypes, the columns and the depth have the same tail.
@@ -109,6 +120,7 @@ def _extents(wide: bool) -> Iterator[Case]:
     yield from _products(["f16"], [(1410, 1512, 104)], data=["exact"])
     yield from _products(["bf16"], [(1000, 1016, 136)], transpositions=["y"], data=["exact"])
     yield from _products(["f32"], [(500, 1020, 260), (4, 1400, 2000)], transpositions=[""], data=["exact"])
+    yield from _deep_and_large(wide)
     sizes = [size for rows, n in LANDMARKS for size in [(rows, n, 3), (rows, 3, n)]]
     yield from _products(FLOAT, sizes, data=["exact"])
     # Few rows with weights that outgrow a cache, and one column.

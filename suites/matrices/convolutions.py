@@ -174,7 +174,7 @@ def _standard(op: str, wide: bool) -> Iterator[Case]:
     yield from _cases(op, FLOAT if wide else ["f32"], strips, data=["random"])
     yield from _cases(op, ["f32"], LAYERS[op] if wide else TYPICAL_LAYERS[op], data=["random"])
     if op == CONV:  # so many outputs that a GPU takes its largest tiles
-        yield from _cases(op, ["f16"], [Layer((4, 59, 61, 16), 120)])
+        yield from _cases(op, ["f16"], [Layer((4, 59, 61, 16), 120), Layer((3, 59, 61, 32), 120)])
     else:  # and several pixels for each work-item
         large = [Layer((2, 91, 93, 32), 32), Layer((1, 171, 323, 19), 38, (2, 9), (1, 2))]
         yield from _cases(op, ["f32", "f16"], large)

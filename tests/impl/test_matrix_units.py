@@ -8,20 +8,24 @@ from pathlib import Path
 import pytest
 from programs import require
 
+from opconform.impl import open_device
 from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
 from opconform.impl.lowering.ir.primitives import LONGEST_ON_UNITS
 from opconform.impl.lowering.ir.program import Abilities
-from opconform.impl.opencl.matrix_units import F32_TILES, NARROW_TILES, SHALLOW_F32_TILES, MatrixUnits
+from opconform.impl.opencl.matrix_units import MatrixUnits, builds_warpgroups
+from opconform.impl.opencl.product_tiling import F32_TILES, NARROW_TILES, ROOMY_TILES, SHALLOW_F32_TILES
+from opconform.impl.opencl.tiles import ROOMY_LOCAL_MEMORY, WarpgroupTile, WarpgroupTiling
 from opconform.reference import Tensor, describe
+from opconform.suites.catalogue import built_in
 
 H100 = MatrixUnits.of("NVIDIA H100 80GB HBM3", 90, 132)
-LOCAL_MEMORY = 48 << 10  # that NVIDIA's OpenCL reports
+WITH_WARPGROUPS = H100._replace(has_warpgroups=True)
 
 
-def taken(problem):
+def taken(problem, units=H100):
     steps = lower(problem, Abilities(132 * 2048, matrix_dtypes=H100.dtypes, gpu=True)).steps
-    return [tiled for step in steps if (tiled := H100.take(flatten(step)))]
+    return [tiled for step in steps if (tiled := units.take(flatten(step)))]
 
 
 def product(dtype, m, n, k):
@@ -88,9 +92,45 @@ def test_one_row_takes_packed_weights_to_the_units(dtype, size, block, strips):
     assert [tiling.tile.strips for _, tiling in taken(problem)] == strips
 
 
+@pytest.mark.parametrize(
+    ("dtype", "size", "tile"),
+    [
+        ("f16", (2048, 2048, 2048), WarpgroupTile(256, 128, 16)),
+        ("bf16", (512, 11008, 4096), WarpgroupTile(256, 192, 8)),
+        ("f32", (2048, 2048, 2048), None),
+        ("f16", (2048, 2048, 128), None),
+        ("f16", (2048, 2044, 2048), None),
+        ("f16", (256, 256, 2048), None),
+        ("f16", (256, 1 << 22, 256), None),
+    ],
+)
+def test_warpgroups_take_large_aligned_halves_whose_offsets_fit(dtype, size, tile):
+    ((_, tiling),) = taken(product(dtype, *size), WITH_WARPGROUPS)
+    assert (tiling.tile if isinstance(tiling, WarpgroupTiling) else None) == tile
+
+
+@pytest.mark.parametrize(("width", "is_taken"), [(16, True), (17, False)])
+def test_warpgroups_take_only_windows_whose_taps_fit_their_bits(width, is_taken):
+    image, weights = Tensor("f16", (8, 64, 64, 32)), Tensor("f16", (128, 1, width, 32))
+    ((_, tiling),) = taken(describe("conv2d", input=image, weights=weights, padding="same"), WITH_WARPGROUPS)
+    assert isinstance(tiling, WarpgroupTiling) == is_taken
+
+
+def test_the_standard_suite_gives_warpgroups_each_layout_of_weights():
+    cases = (case for case in built_in("standard", ["matmul", "conv2d"]) if "f16/" in case.id)
+    steps = (step for case in cases for step in taken(case.resolve()[0], WITH_WARPGROUPS))
+    reached = {loop.step.name for loop, tiling in steps if isinstance(tiling, WarpgroupTiling)}
+    assert reached == {"matmul", "outer", "convolve"}
+
+
+def test_a_driver_that_cannot_build_warpgroups_goes_without():
+    assert not builds_warpgroups(open_device("opencl").runtime)
+
+
 def test_every_ring_fits_local_memory():
-    for tile in (*F32_TILES, *SHALLOW_F32_TILES, *NARROW_TILES):
-        assert tile.stages * (tile.rows + tile.columns) * tile.slab <= LOCAL_MEMORY
+    assert not any(tile.is_roomy for tile in (*F32_TILES, *SHALLOW_F32_TILES, *NARROW_TILES))
+    rings = [tile.local_bytes for tile in ROOMY_TILES if isinstance(tile, WarpgroupTile)]
+    assert max(rings) <= ROOMY_LOCAL_MEMORY
 
 
 def test_one_token_is_one_launch_that_fills_the_device():
@@ -103,5 +143,5 @@ def test_one_token_is_one_launch_that_fills_the_device():
 def test_the_kernels_are_right_with_their_instructions_spelled_out():
     require("oclgrind")
     script = Path(__file__).parents[1] / "spelled_ptx.py"
-    command = ["oclgrind", "--local-mem-size", str(2 * LOCAL_MEMORY), sys.executable, script]
+    command = ["oclgrind", "--local-mem-size", str(ROOMY_LOCAL_MEMORY), sys.executable, script]
     assert json.loads(subprocess.check_output(command)) == {}

@@ -165,6 +165,9 @@
 {% endif %}
 __attribute__((reqd_work_group_size({{ tile.items }}, 1, 1)))
 {{ c.signature() }} {
+{% if tile.is_roomy %}
+    {{ ptx.own_features() }}
+{% endif %}
     local uint4 memory[{{ [tile.stages * stage, tile.slices * band * pitch * 4]|max // 16 }}] __attribute__((aligned(128)));
     local char *const ring = (local char *)memory;
 {{ c.locate_tile(tile.columns, tile.rows) }}

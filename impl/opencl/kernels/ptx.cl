@@ -11,6 +11,11 @@ _Pragma("unroll") for (int {{ index }} = 0; {{ index }} < {{ count }}; {{ index 
 {{ "{%" ~ range(first, first + count)|join(", %") ~ "}" }}
 {%- endmacro %}
 
+{# A kernel's first statement, if it needs `wgmma` or over 48 KB of local memory. No build option asks for them. #}
+{% macro own_features() -%}
+asm volatile(".target sm_90a");
+{%- endmacro %}
+
 {# Copies to local memory that do not pass through registers. `unit` bytes at a time; zeros unless `inside`. #}
 {% macro copies(units) %}
 {% for unit in units|unique %}
@@ -100,6 +105,14 @@ float2 unpack(const uint word) {
 }
 {% endmacro %}
 
+{% macro packer(dtype) %}
+uint pack_rounded(float low, float high) {
+    uint word;
+    asm("cvt.rn.{{ dtype }}x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+    return word;
+}
+{% endmacro %}
+
 {% macro clamp() %}
 float clamp_keeping_nan(float value, float low, float high) {
     asm("max.NaN.f32 %0, %0, %1; min.NaN.f32 %0, %0, %2;" : "+f"(value) : "f"(low), "f"(high));
@@ -150,10 +163,6 @@ bool arrives_last(global uint *arrivals, uint count) {
 }
 {% if dtype != "f32" %}
 {{ unpacker(dtype) }}
-uint pack_rounded(float low, float high) {
-    uint word;
-    asm("cvt.rn.{{ dtype }}x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
-    return word;
-}
+{{ packer(dtype) }}
 {% endif %}
 {% endmacro %}
