@@ -109,6 +109,14 @@ def test_warpgroups_take_large_aligned_halves_whose_offsets_fit(dtype, size, til
     assert (tiling.tile if isinstance(tiling, WarpgroupTiling) else None) == tile
 
 
+@pytest.mark.parametrize(
+    ("size", "pieces"),
+    [((1024, 1536, 12288), [4]), ((1024, 1536, 4096), [1]), ((4096, 4096, 8192), [1, 1])],
+)
+def test_a_depth_of_several_steps_goes_at_once_if_the_outputs_are_few(size, pieces):
+    assert [loop.rows // size[0] for loop, _ in taken(product("f16", *size), WITH_WARPGROUPS)] == pieces
+
+
 @pytest.mark.parametrize(("width", "is_taken"), [(16, True), (17, False)])
 def test_warpgroups_take_only_windows_whose_taps_fit_their_bits(width, is_taken):
     image, weights = Tensor("f16", (8, 64, 64, 32)), Tensor("f16", (128, 1, width, 32))
