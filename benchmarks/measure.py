@@ -1,7 +1,7 @@
 """Times cases and models against the peers, and writes that device's section of docs/measurements.md.
 
 python benchmarks/measure.py cpu --runs runs/cpu --model model.tflite
-python benchmarks/measure.py opencl:nvidia --runs runs/gpu
+python benchmarks/measure.py opencl:nvidia-h200 --runs runs/gpu
 
 Other options go to `opconform bench`. A run that --runs already holds is not made again, so give a new folder
 after any change.

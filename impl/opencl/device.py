@@ -129,9 +129,7 @@ class OpenCLDevice(OpenCLBase):
         # Mesa's CPU device is a GPU in software, and its compiler crashes on the kernels for a CPU.
         self.is_gpu |= self.runtime.device.platform.name == "rusticl"
         self.byte_dot = _byte_dot(self.runtime.device)
-        self.matrix_units = MatrixUnits.of(self.runtime.device.name, self.dialect.ptx, self.compute_units)
-        if self.dialect.ptx == 90 and builds_warpgroups(self.runtime):
-            self.matrix_units = self.matrix_units._replace(has_warpgroups=True)
+        self.matrix_units = self._matrix_units()
         self.details["kernels"] = source_hash("opencl")
         self.tuning_key = tuning.key(
             self.description, self.details["driver"], options, self.details["kernels"]
@@ -144,6 +142,15 @@ class OpenCLDevice(OpenCLBase):
                 f"the tuning in {path} is unused: it was made for other kernel sources",
             ]
         self.render: Callable[[Variant], str] = render
+
+    def _matrix_units(self) -> MatrixUnits:
+        units = MatrixUnits.of(self.runtime.device.name, self.dialect.ptx, self.compute_units)
+        if self.dialect.ptx != 90:
+            return units
+        has_warpgroups = builds_warpgroups(self.runtime, self.options)
+        if not has_warpgroups:
+            self.notes = [*self.notes, "large 16-bit products are slower, as `wgmma` cannot be built here"]
+        return units._replace(has_warpgroups=has_warpgroups)
 
     @property
     def dialect(self) -> Dialect:

@@ -35,10 +35,12 @@ _WARPGROUP_TRIAL = f"""kernel void trial(global uint *x) {{
 }}"""
 
 
-def builds_warpgroups(runtime: Runtime) -> bool:
+def builds_warpgroups(runtime: Runtime, options: str) -> bool:
     """NVIDIA's OpenCL promises neither their instructions nor the local memory that they need."""
+    if "-cl-opt-disable" in options.split():  # their sums must stay in registers
+        return False
     try:
-        runtime.kernel(_WARPGROUP_TRIAL, "", "trial")
+        runtime.kernel(_WARPGROUP_TRIAL, options, "trial")
     except BuildError:
         return False
     return True

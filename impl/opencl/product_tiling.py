@@ -83,7 +83,7 @@ def _suits_warpgroups(loop: Loop, step: Product, tile: WarpgroupTile) -> bool:
         return False
     has_whole_strips = tile.columns % 64 == 0
     if isinstance(step, Sliding):
-        has_spare_registers = tile.rows == 16 * tile.warps
+        has_spare_registers = tile.rows == 16 * tile.warps  # with more rows, a warp's sums take them all
         fits = max(step.window_height, step.window_width) <= WIDEST_WINDOW
         return has_whole_strips and has_spare_registers and fits
     if _adds_rows(step) and step.addend and row_alignment(step.addend) < 8:

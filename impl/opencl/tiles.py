@@ -50,7 +50,7 @@ class WarpgroupTile(NamedTuple):
     rows: int
     columns: int
     warps: int
-    stages: int = 4
+    stages: int = 4  # one is multiplied, one raised, and the rest copied. Results then pass through them
 
     @property
     def items(self) -> int:

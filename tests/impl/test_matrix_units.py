@@ -131,8 +131,8 @@ def test_the_standard_suite_gives_warpgroups_each_layout_of_weights():
     assert reached == {"matmul", "outer", "convolve"}
 
 
-def test_a_driver_that_cannot_build_warpgroups_goes_without():
-    assert not builds_warpgroups(open_device("opencl").runtime)
+def test_a_driver_that_cannot_build_warpgroups_goes_without(pocl):
+    assert not builds_warpgroups(open_device(pocl).runtime, "")
 
 
 def test_every_ring_fits_local_memory():

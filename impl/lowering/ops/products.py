@@ -42,10 +42,10 @@ TILE = 64  # rows and columns of one work-group
 OVERFILL = 6  # partial sums, for each element that the device wants to work on
 FEWEST_PIECES, SHORTEST_PIECE = 4, 64  # less does not repay the step that adds the pieces
 SHORTEST_PIECE_ON_UNITS = 512
-# Matrix units are quickest on 16-bit floats in the largest tiles, which few outputs fill only in pieces.
+# For a deep product of 16-bit floats on matrix units: as many pieces as give each compute unit one such tile.
 LARGEST_TILE = (256, 192)
-OUTPUTS_PER_ELEMENT = 24  # of one such tile on each compute unit, for each that the device wants to work on
-SHORTEST_PIECE_IN_LARGE_TILES = 1024
+OUTPUTS_PER_ELEMENT = 24  # that tile's, over the 2,048 elements that a compute unit wants to work on
+SHORTEST_OF_DEEP_PIECES = 1024
 
 
 class AbsoluteMaximum(Reduction):
@@ -192,7 +192,7 @@ def _chained_products(
             p.add(primitive(output, left, right, addend, *bounds))
 
 
-def _pieces_for_largest_tiles(p: Program, output: View, weights: View) -> int:
+def _pieces_of_deep_halves(p: Program, output: View, weights: View) -> int:
     """Adding the pieces is repaid only where the depth would take several steps anyway."""
     *batch, m, n = output.shape
     depth, (rows, columns) = weights.shape[-1], LARGEST_TILE
@@ -200,7 +200,7 @@ def _pieces_for_largest_tiles(p: Program, output: View, weights: View) -> int:
     if not (has_halves_on_units and output.size and m > FEW_ROWS and depth > LONGEST_ON_UNITS):
         return 1
     tiled = math.prod(batch) * round_up(m, rows) * round_up(n, columns)
-    most = min(OUTPUTS_PER_ELEMENT * p.device.parallelism // tiled, depth // SHORTEST_PIECE_IN_LARGE_TILES)
+    most = min(OUTPUTS_PER_ELEMENT * p.device.parallelism // tiled, depth // SHORTEST_OF_DEEP_PIECES)
     return next((count for count in range(most, 1, -1) if depth % (8 * count) == 0), 1)  # of whole vectors
 
 
@@ -224,7 +224,7 @@ def float_matmul(
 ) -> View:
     """`rows` `[..., M, K]` are contiguous along the depth, and `weights` `[..., N, K]` along either axis."""
     addend = widened(p, addend)
-    count = max(_pieces_at_once(p, output, weights), _pieces_for_largest_tiles(p, output, weights))
+    count = max(_pieces_at_once(p, output, weights), _pieces_of_deep_halves(p, output, weights))
     if count == 1:
         _chained_products(p, output, rows, weights, addend, bounds)
         return output

@@ -166,7 +166,7 @@
 __attribute__((reqd_work_group_size({{ tile.items }}, 1, 1)))
 {{ c.signature() }} {
 {% if tile.is_roomy %}
-    {{ ptx.own_features() }}
+    {{ ptx.target_sm_90a() }}
 {% endif %}
     local uint4 memory[{{ [tile.stages * stage, tile.slices * band * pitch * 4]|max // 16 }}] __attribute__((aligned(128)));
     local char *const ring = (local char *)memory;

@@ -27,10 +27,10 @@
 {% macro fetch_rows(half) %}
         _Pragma("unroll") for (int k = {{ 2 * high * half }}; k < {{ 2 * high * (half + 1) }}; k++) {
 {% if tiling.gathers %}
-            const uint level = first + place, tap = mul_hi(2 * level, per_tap);
+            const uint byte = first + place, tap = mul_hi(2 * byte, per_tap);
             const uint i = mul_hi(2 * tap, per_row), j = tap - i * p.parameter.window_width;
-            const long from_corner = i * p.parameter.row_step + j * p.parameter.column_step + (level - tap * tap_bytes);
-            copy16(filled + k * {{ apart * 128 }}, corners[k] + from_corner, level < depth && !(outside[k] & (1u << i | 0x10000u << j)));
+            const long from_corner = i * p.parameter.row_step + j * p.parameter.column_step + (byte - tap * tap_bytes);
+            copy16(filled + k * {{ apart * 128 }}, corners[k] + from_corner, byte < depth && !(outside[k] & (1u << i | 0x10000u << j)));
 {% else %}
             copy16(filled + k * {{ apart * 128 }}, source + first + in_source[k], first + place < depth && in_source[k] != NOWHERE);
 {% endif %}
@@ -78,7 +78,7 @@
 {% macro add_products(raises) %}
     {{ each("i", high) }} {{ each("j", wide) }} {{ each("k", 4) }} sums[i][j][k] = 0;
     uint left[{{ high }}][4], next_left[{{ high }}][4];
-    int first = 0;
+    int first = 0;  // of the slab that is fetched next. Like `depth`, it counts bytes
     global const char *next_weights = weights;
     local char *filled = ring + own_place, *read = ring;
     _Pragma("unroll 1") for (; first < {{ (stages - 1) * 128 }}; first += 128, filled += {{ stage }}) {
@@ -99,7 +99,7 @@
         await_copies({{ stages - 3 }});
 {{ raise_weights("next") if raises }}
 {% elif step == 1 %}
-        barrier(CLK_LOCAL_MEM_FENCE);
+        barrier(CLK_LOCAL_MEM_FENCE);  // the next slab is whole, and no warp still reads the last
 {% elif step == 2 %}
 {{ fetch_weights() ~ fetch_rows(0) }}
 {% else %}
@@ -133,7 +133,7 @@ uint bits_between(int low, int high) { return low < high ? (1u << high) - (1u <<
 
 __attribute__((reqd_work_group_size({{ tile.items }}, 1, 1)))
 {{ c.signature() }} {
-    {{ ptx.own_features() }}
+    {{ ptx.target_sm_90a() }}
     local uint4 memory[{{ tile.local_bytes // 16 }}] __attribute__((aligned(1024)));
     local char *const ring = (local char *)memory;
 {{ c.locate_tile(tile.columns, tile.rows) }}

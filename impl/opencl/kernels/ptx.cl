@@ -12,7 +12,7 @@ _Pragma("unroll") for (int {{ index }} = 0; {{ index }} < {{ count }}; {{ index 
 {%- endmacro %}
 
 {# A kernel's first statement, if it needs `wgmma` or over 48 KB of local memory. No build option asks for them. #}
-{% macro own_features() -%}
+{% macro target_sm_90a() -%}
 asm volatile(".target sm_90a");
 {%- endmacro %}
 
