@@ -16,6 +16,7 @@ from .local import LocalRuntime
 from .profile import conventions_of
 from .runtime import Call, Runtime
 from .source import KERNELS, power_of_two_at_most
+from .warpgroups import builds_warpgroups
 
 FLOP_ROUNDS = 1024
 OPERATIONS_PER_ROUND = 128  # of `probe_flops`
@@ -81,9 +82,12 @@ class OpenCLBase(Device):
         if self.emulated:
             return []
         source = (KERNELS / "probes.cl").read_text()
-        has_matrix_units = compute_capability(self.runtime.device) >= 80
-        if has_matrix_units:
-            source = f"#define MATRIX_UNITS\n{source}"
+        capability = compute_capability(self.runtime.device)
+        has_matrix_units = capability >= 80
+        if capability == 90 and builds_warpgroups(self.runtime, ""):
+            source = f"#define WARPGROUPS\n{source}"
+        elif has_matrix_units:
+            source = f"#define WARPS\n{source}"
         size = (1 << 30) if self.is_gpu else (1 << 28)
         if self.memory:
             size = min(size, self.memory // 4)

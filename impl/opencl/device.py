@@ -23,7 +23,7 @@ from .adaptation import adapted, is_flat, least_group
 from .base import OpenCLBase
 from .info import DeviceInfo, compute_capability
 from .local_memory import local_bytes
-from .matrix_units import MatrixUnits, builds_warpgroups
+from .matrix_units import MatrixUnits
 from .plan import make_plan
 from .profile import NARROW_BYTES, NO_INT64, Dialect, dialect_of
 from .runtime import Call, Runtime
@@ -31,6 +31,7 @@ from .sharing import FALLBACKS, GPU_BATCH_EXCEPTIONS, SHARING
 from .source import ByteDot, Variant, power_of_two_at_most, render
 from .specialized import AttendInPieces, Copies, TopKNarrow, VecMat, specialized
 from .tuning import Choice
+from .warpgroups import builds_warpgroups
 
 GPU_ELEMENTS_PER_UNIT = 2048  # in flight, to cover the latency of memory
 CPU_ELEMENTS_PER_UNIT = 256

@@ -7,7 +7,6 @@ from msgspec import structs
 
 from opconform.reference.arithmetic import ceil_div
 
-from ..errors import BuildError
 from ..lowering.ir.blocks import STRIP, InterleavedBlocks
 from ..lowering.ir.fused import Attend
 from ..lowering.ir.loop import Loop, flatten
@@ -16,34 +15,15 @@ from ..lowering.ir.sliding import Convolve, ConvolveBytes, Sliding
 from ..lowering.ir.view import View
 from ..lowering.passes import VECTOR_BYTES
 from .product_tiling import product_tiling, row_alignment
-from .runtime import Runtime
 from .source import power_of_two_at_least
 from .specialized import AttendInPieces
-from .tiles import ROOMY_LOCAL_MEMORY, AttentionTiling, BlockTiling, QueryTile, StripTile, TeamTile, Tiling
+from .tiles import AttentionTiling, BlockTiling, QueryTile, StripTile, TeamTile, Tiling
 
 MOST_STRIPS = 12  # of packed weights, whose totals fit the local memory of a work-group
 HEAD_SIZES = range(32, 129, 8)
 MOST_PIECES = 32  # of attention's keys, since one work-group merges them
 SHORTEST_PIECE = 128  # keys, which repay that merge
 FEW_QUERIES = 8  # in f32, which take less time without the units
-_WARPGROUP_TRIAL = f"""kernel void trial(global uint *x) {{
-    asm volatile(".target sm_90a");
-    local uint room[{ROOMY_LOCAL_MEMORY // 4}];
-    room[x[0]] = x[1];
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    x[0] = room[x[2]];
-}}"""
-
-
-def builds_warpgroups(runtime: Runtime, options: str) -> bool:
-    """NVIDIA's OpenCL promises neither their instructions nor the local memory that they need."""
-    if "-cl-opt-disable" in options.split():  # their sums must stay in registers
-        return False
-    try:
-        runtime.kernel(_WARPGROUP_TRIAL, options, "trial")
-    except BuildError:
-        return False
-    return True
 
 
 class MatrixUnits(NamedTuple):

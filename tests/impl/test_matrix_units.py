@@ -13,9 +13,10 @@ from opconform.impl.lowering import lower
 from opconform.impl.lowering.ir.loop import flatten
 from opconform.impl.lowering.ir.primitives import LONGEST_ON_UNITS
 from opconform.impl.lowering.ir.program import Abilities
-from opconform.impl.opencl.matrix_units import MatrixUnits, builds_warpgroups
+from opconform.impl.opencl.matrix_units import MatrixUnits
 from opconform.impl.opencl.product_tiling import F32_TILES, NARROW_TILES, ROOMY_TILES, SHALLOW_F32_TILES
 from opconform.impl.opencl.tiles import ROOMY_LOCAL_MEMORY, WarpgroupTile, WarpgroupTiling
+from opconform.impl.opencl.warpgroups import builds_warpgroups
 from opconform.reference import Tensor, describe
 from opconform.suites.catalogue import built_in
 
