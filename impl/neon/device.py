@@ -45,12 +45,14 @@ from .kernels.products import FEW_ROWS, WEIGHT_BYTES
 BYTES_PER_THREAD = 16 * 1024  # less than this is done before another core has heard of it
 STREAM_BYTES = 8 << 20  # an output so large would only push other data out of the cache
 STREAM_ROW_BYTES = 256  # shorter rows are mostly partial lines, which cannot be streamed
+LONGEST_FETCHED_ROW = 512  # bytes of a product's row; the processor foresees longer ones itself
 SHORTEST_STREAMED_ROW = 128  # terms; fewer do not repay storing each sum by itself
 SHORTEST_BY_TABLE = 1024  # codes in a row
 SHORT_TILE = 8  # rows; fewer do not repay the call
 ABILITIES = Abilities(parallelism=256, takes_panels=True)  # so many columns keep the vector units busy
 # These can write past the cache.
 STREAMING = (Copy, Transpose, Gather, Map, NormalizeRows, Rotate, Pool, Blend, Depthwise)
+BY_PANELS = ("panels", "outer", "panel_products")
 
 
 def _product_kernel(step: MatMul, depth: int) -> str:
@@ -69,6 +71,13 @@ def _product_kernel(step: MatMul, depth: int) -> str:
     if step.rows == 1:
         return "streams" if is_large and depth >= SHORTEST_STREAMED_ROW else "matvec"
     return "matmul"
+
+
+def _has_many_short_rows(loop: Loop) -> bool:
+    output, source = loop.views[:2]
+    row_bytes = loop.depth * source.itemsize
+    all_bytes = loop.rows * row_bytes + output.size * output.itemsize
+    return row_bytes <= LONGEST_FETCHED_ROW and all_bytes >= STREAM_BYTES
 
 
 def _attention_kernel(step: Attend) -> str:
@@ -98,7 +107,8 @@ def _repays_a_table(loop: Loop) -> bool:
 def variant_for(loop: Loop) -> Variant:
     step, output = loop.step, loop.step.output
     if isinstance(step, MatMul):
-        return Variant(_product_kernel(step, loop.depth), loop.signature)
+        kernel = _product_kernel(step, loop.depth)
+        return Variant(kernel, loop.signature, kernel in BY_PANELS and _has_many_short_rows(loop))
     if isinstance(step, BlockProducts) and block_digits.suits(step, loop.depth):
         return Variant(f"digits{min(step.block, block_digits.LONGEST_SPAN)}", loop.signature)
     if isinstance(step, BlockProducts) and step.rows > step.decoding.height:

@@ -1,4 +1,4 @@
-"""The kernels that write past the cache, on outputs that are small enough to check quickly."""
+"""The kernels for tensors that outgrow the cache, on outputs that are small enough to check quickly."""
 
 import os
 import subprocess
@@ -36,6 +36,12 @@ PROBLEMS = {
     "copy": [describe("transpose", input=f32(3, 37, width), axes=[1, 0, 2]) for width in (33, 80, 131)],
     "transpose": [describe("transpose", input=f32(rows, 2048), axes=[1, 0]) for rows in (144, 203)],
     "pixels": [describe("transpose", input=f32(2, n, 100 + n), axes=[0, 2, 1]) for n in (2, 3, 4)],
+    "products": [
+        describe("matmul", x=f32(2, 31, 40), y=f32(2, 40, 70)),
+        describe("matmul", x=Tensor("f16", (31, 40)), y=Tensor("f16", (70, 40)), transpose_y=True),
+        describe("fully_connected", input=f32(31, 19), weights=f32(70, 19)),
+    ],
+    "functions": [describe(op, input=Tensor("f16", (3, 333))) for op in ("exp", "gelu")],
     "resize": [describe("resize", input=f32(1, 3, 3, n), size=[4, 5], mode="bilinear") for n in (64, 70)],
 }
 

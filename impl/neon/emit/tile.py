@@ -43,7 +43,7 @@ class Variant(NamedTuple):
 
     kernel: str
     signature: Signature
-    stream: bool = False  # whether it writes past the cache
+    stream: bool = False  # whether its tensors outgrow the cache, so that it fetches ahead or writes past it
 
     @property
     def name(self) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 from ...lowering.ir.primitives import LONGEST_CHAIN
 from ...lowering.ir.sliding import PANEL
 from ..emit.control import loop, sweep
-from ..emit.memory import prefetch, stack, store
+from ..emit.memory import LINE, prefetch, stack, store
 from ..emit.tile import Operand, Tile
 from ..emit.vector import Value, at_most, constant, transposed
 from .outer import (
@@ -94,11 +94,21 @@ def _in_f32(t: Tile, rows: Rows, room: Value) -> list[Value]:
     return [room + i * _WIDENED_PITCH for i in range(rows.height)]
 
 
+def _fetch_next_rows(t: Tile, rows: Rows) -> None:
+    """The processor does not foresee short rows that are read side by side."""
+    source = t["source"]
+    with loop(0, t.depth * source.itemsize, LINE, short=True) as byte:
+        for row in rows.of(source):
+            prefetch(row + source.row_stride * HEIGHT + byte)
+
+
 def _multiply(t: Tile, first_row: Value, count: Value, slab: Slab, next_slab: NextSlab | None) -> None:
     widened = stack(HEIGHT * _WIDENED_PITCH)
 
     def of_rows(rows: Rows) -> None:
         starts = _in_f32(t, rows, widened)
+        if t.stream:
+            _fetch_next_rows(t, rows)
 
         def block(columns: list[Value]) -> None:
             sums = Sums.zeros(rows.height, len(columns))
