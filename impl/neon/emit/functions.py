@@ -57,6 +57,18 @@ def _times_power_of_two(x: Value, twice_biased: Value) -> Value:
     return x * _power_of_two(half) * _power_of_two(twice_biased - half)
 
 
+def _registers(x: Value) -> list[Value]:
+    lanes = REGISTER_BYTES // 4
+    return [x.shuffle(range(lane, lane + lanes)) for lane in range(0, x.lanes, lanes)]
+
+
+def _scaled(x: Value, exponent: Value) -> Value:
+    """One register times those powers of two, by AVX-512."""
+    every_lane, usual_rounding = constant(-1, "s16"), constant(4, "s32")
+    arguments = (x.ir, exponent.ir, x.ir, every_lane.ir, usual_rounding.ir)
+    return Value(call("llvm.x86.avx512.mask.scalef.ps.512", x.ir.type, *arguments), "f32")
+
+
 def exp(x: Value) -> Value:
     """2^n e^r, where r = x - n ln 2."""
     x, rounder = clamp(x, *_EXP_RANGE), _ROUNDER + 2 * _BIAS
@@ -64,6 +76,8 @@ def exp(x: Value) -> Value:
     n = shifted - rounder
     r = intrinsic("fmuladd", n, -_LN2_HIGH, x)
     r = intrinsic("fmuladd", n, _LN2_HIGH - math.log(2), r)
+    if INSTRUCTION_SET == "AVX-512":
+        return joined(list(map(_scaled, _registers(_polynomial(r, _EXP)), _registers(n))))
     return _times_power_of_two(_polynomial(r, _EXP), shifted.view("u32"))
 
 
@@ -93,8 +107,7 @@ def _estimate(x: Value) -> Value:
 
 def _rsqrt_from_estimate(x: Value) -> Value:
     """Any maker's estimate is within 1.5 * 2^-12. Newton's step leaves 3.4 * 2^-24, and rounding adds 2."""
-    lanes = REGISTER_BYTES // 4
-    guess = joined([_estimate(x.shuffle(range(lane, lane + lanes))) for lane in range(0, x.lanes, lanes)])
+    guess = joined(list(map(_estimate, _registers(x))))
     return intrinsic("fmuladd", guess * -0.5, intrinsic("fmuladd", x * guess, guess, -1), guess)
 
 

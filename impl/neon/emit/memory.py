@@ -27,7 +27,7 @@ from .vector import (
 )
 
 LINE = 64  # bytes in a cache line
-AHEAD = 2048  # bytes by which a large stream is prefetched
+AHEAD = 8192 if IS_LATE_ZEN else 2048  # bytes by which a large stream is prefetched
 SHORTEST_SECTION = 3072  # bytes, for the processor to take it for a stream of its own
 _LEAST_MASKED_LOAD = {"AVX-512": 8, "AVX2": 32}  # bits in a lane
 _I32 = ir.IntType(32)

@@ -3,7 +3,7 @@
 from ..emit.control import loop
 from ..emit.memory import LINE, stack, store, write_row
 from ..emit.tables import Table
-from ..emit.target import IS_X86, REGISTER_BYTES
+from ..emit.target import INSTRUCTION_SET, IS_X86, REGISTER_BYTES
 from ..emit.tile import LANES, RowReader, Tile
 from ..emit.vector import Value, joined, lane_numbers
 
@@ -11,13 +11,19 @@ FEW_OPERATIONS = 8  # in a formula that leaves the processor waiting for memory
 FUNCTIONS = {"exp", "exp2", "log", "pow", "sin", "cos"}  # each takes more than that
 
 
+def _most_paired_lanes(operations: list[str], output_dtype: str) -> int:
+    """A long formula would wait for itself, unless a pair of vectors fills four registers. With a division,
+    it takes eight, where there are so many."""
+    divides = "/" in operations and output_dtype == "f32" and INSTRUCTION_SET == "AVX-512"
+    return max(LANES, REGISTER_BYTES if divides else REGISTER_BYTES // 2)
+
+
 def map_rows(t: Tile) -> None:
     output = t["output"]
     inputs = {name: operand for name, operand in t.operands.items() if name != "output"}
     operations = [node.op for node in t.signature.formula.nodes() if node.arguments]
     is_light = len(operations) <= FEW_OPERATIONS and FUNCTIONS.isdisjoint(operations)
-    # A long formula would wait for itself, unless a pair of vectors fills four registers.
-    paired_lanes = LANES if is_light or t.stream else max(LANES, REGISTER_BYTES // 2)
+    paired_lanes = LANES if is_light else _most_paired_lanes(operations, output.element.name)
     # Streaming is fastest a whole line at a time, and so is logic, which stays in bytes.
     is_logic = set(t.signature.dtypes) == {"bool"}
     lanes = LINE // output.itemsize if t.stream or is_logic else paired_lanes
@@ -35,7 +41,7 @@ def map_rows(t: Tile) -> None:
         def produce(position: Value, count: Value | None) -> Value:
             return compute(position, count=count)
 
-        pair = compute if IS_X86 and lanes == paired_lanes else None
+        pair = compute if IS_X86 and LANES <= lanes <= paired_lanes else None
         write_row(output.row(y), t.columns, output.itemsize, lanes, t.stream, produce, pair, is_light)
 
 
