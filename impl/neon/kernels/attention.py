@@ -6,7 +6,7 @@ from itertools import product
 
 from ..emit.control import Variable, loop, sweep, when
 from ..emit.memory import LINE, load, prefetch, stack, store
-from ..emit.target import REGISTERS
+from ..emit.target import IS_LATE_ZEN, REGISTERS
 from ..emit.tile import LANES, Tile
 from ..emit.vector import Value, at_most, constant, intrinsic
 from .outer import HEIGHT, SUM_LANES, WIDTH, Sums, across_columns, slab_columns
@@ -15,7 +15,7 @@ from .products import STREAMS, lane_sums
 from .query_block import KEYS, QUERIES, WIDEST, Matrix, QueryBlock
 
 FEW_QUERIES = 8  # which do not repay packing the keys and values
-STREAMED_KEYS = 64  # in a block that is read in place
+STREAMED_KEYS = KEYS if IS_LATE_ZEN else 64  # in a block that is read in place
 
 
 class _ByPanels:

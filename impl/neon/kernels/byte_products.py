@@ -9,8 +9,8 @@ from itertools import product
 from ...lowering.ir.sliding import BIAS, PANEL, WEIGHT_SUM, WORD, ZERO_POINT
 from ..emit.control import Variable, loop, when
 from ..emit.dots import HAS_DOT, HAS_MATRICES, dot_bytes, dot_matrices, evens_and_odds, pair_sums
-from ..emit.memory import AHEAD, load, prefetch, store
-from ..emit.target import REGISTER_BYTES, REGISTERS
+from ..emit.memory import load, prefetch, store
+from ..emit.target import IS_LATE_ZEN, REGISTER_BYTES, REGISTERS
 from ..emit.tile import Tile
 from ..emit.vector import Value, at_most, constant, joined, where
 from .gathering import ODDS, Gathered
@@ -19,6 +19,7 @@ from .sliding import filter_field, for_byte_output
 
 # A block of sums. Without a dot product, the products need registers too.
 HEIGHT, VECTORS = 6 if HAS_DOT else 5, REGISTERS // 8
+WEIGHTS_AHEAD = 2048 if IS_LATE_ZEN else 1024  # bytes by which one pixel's panels are prefetched
 Sums = list[list[Value]]  # for each pixel of a block, its vectors of filters
 
 
@@ -32,7 +33,7 @@ def _by_dots(sums: Sums, rows: list[Value], panels: list[Value], terms: Value) -
         right = [load(panel + level * PANEL, "s8", REGISTER_BYTES) for panel in panels]
         if len(rows) == 1:  # which waits for its weights
             for panel in panels[:: PANEL // SUM_LANES]:
-                prefetch(panel + level * PANEL + AHEAD // 2, cache_level=1)
+                prefetch(panel + level * PANEL + WEIGHTS_AHEAD, cache_level=1)
         if HAS_DOT:
             for row, of_row in zip(rows, totals, strict=True):
                 for vector, total in zip(right, of_row, strict=True):
