@@ -1,5 +1,6 @@
 """What a tile kernel is given: a block of rows and columns, and the frame that describes its step."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -108,6 +109,15 @@ class Tile:
             name: load(frame + (frame_offset("parameters") + offset), type)
             for name, type, offset in self.signature.parameters
         }
+
+    def part(self, first_column: Value, columns: Value) -> "Tile":
+        part = copy.copy(self)
+        part.columns = columns
+        part.operands = {
+            name: operand._replace(address=operand.address + first_column * operand.column_stride)
+            for name, operand in self.operands.items()
+        }
+        return part
 
     def __getitem__(self, name: str) -> Operand:
         return self.operands[name]

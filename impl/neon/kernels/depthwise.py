@@ -15,6 +15,8 @@ from .sliding import Window, extents
 PIXELS = 4  # that share each load of the weights
 FRESH_AHEAD = 5120  # bytes, past a few wide pixels
 STAGED_BYTES = 64 * 1024
+# Rows of so many channels outgrow the first-level cache, unless they go a few at a time.
+MANY_CHANNELS, CHANNELS_AT_A_TIME = 512, 192
 UNROLLED_WIDTHS = (3, 5)  # of windows; in their kernels, neighbours share loads of the image
 UNROLLED_STRIDES = (1, 2)
 
@@ -147,8 +149,7 @@ def _weigh(t: Tile, windows: dict[Value, Window], add_terms: Callable[[_Sums], N
             write_row(target, size, 1, LINE, True, lambda x, count: load(staged + x, "u8", LINE, count))
 
 
-def depthwise(t: Tile, width: int | None = None) -> None:
-    """`width` is the windows', if it is one of the `UNROLLED_WIDTHS`."""
+def _all_pixels(t: Tile, width: int | None) -> None:
     taps, done = _Taps(t), Variable(constant(0))
     with loop(0, t.rows) as y, when(y.equals(done.get())):
         pixels = [at_most(y + i, t.rows - 1) for i in range(PIXELS)]
@@ -174,3 +175,10 @@ def depthwise(t: Tile, width: int | None = None) -> None:
                     _weigh(t, windows, partial(taps.add_all, corners))
                 with alone:
                     _weigh(t, {y: first}, partial(taps.add_all, corners[:1]))
+
+
+def depthwise(t: Tile, width: int | None = None) -> None:
+    """`width` is the windows', if it is one of the `UNROLLED_WIDTHS`."""
+    step = t.columns if t.stream else where(t.columns >= MANY_CHANNELS, CHANNELS_AT_A_TIME, t.columns)
+    with loop(0, t.columns, step) as first:
+        _all_pixels(t.part(first, at_most(t.columns - first, step)), width)
